@@ -1,0 +1,1 @@
+"""Berth decides where Kubernetes pods run."""

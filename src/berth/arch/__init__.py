@@ -1,0 +1,1 @@
+"""Keeps pods on nodes that can run their images."""

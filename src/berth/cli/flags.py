@@ -1,0 +1,94 @@
+"""Lets commands share groups of flags, each declared once as a dataclass."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, get_args
+
+import typer
+from typer.models import OptionInfo
+
+from berth.errors import InputError
+from berth.model.duration import seconds
+
+
+def new_app() -> typer.Typer:
+    """Return the `app` of a command module. Help is plain text, so brackets in it stay as written."""
+    return typer.Typer(add_completion=False, rich_markup_mode=None)
+
+
+def with_flags(*, environment: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Spread each dataclass parameter of a command into one flag a field.
+
+    With `environment`, every flag can also be set by a variable: `--lease-name` by `BERTH_LEASE_NAME`.
+    """
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def run(**values: Any) -> None:
+            _call(command, values)
+
+        flags = list(_flatten(command))
+        if environment:
+            flags = [_with_variable(flag) for flag in flags]
+        run.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+        run.__annotations__ = {flag.name: flag.annotation for flag in flags}
+        return run
+
+    return decorate
+
+
+def duration_option(*names: str, help: str) -> Any:
+    """Declare a flag that is written as a Go duration and read as seconds."""
+
+    def parse(value: str | float) -> float:
+        try:
+            return seconds(value) if isinstance(value, str) else value
+        except InputError as error:
+            raise typer.BadParameter(str(error)) from None
+
+    return typer.Option(*names, parser=parse, metavar="DURATION", help=help)
+
+
+@dataclasses.dataclass(frozen=True)
+class ClusterFlags:
+    """Which cluster to read."""
+
+    kubeconfig: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The kubeconfig. Default: as kubectl, then in-cluster.")
+    ] = None
+    context: Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig's context.")] = None
+
+
+def _flatten(function: Callable[..., Any]) -> Iterator[inspect.Parameter]:
+    for parameter in inspect.signature(function).parameters.values():
+        if _is_group(parameter.annotation):
+            yield from _flatten(parameter.annotation)
+        else:
+            yield parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+
+
+def _call(function: Callable[..., Any], values: dict[str, Any]) -> Any:
+    return function(
+        **{
+            name: _call(parameter.annotation, values) if _is_group(parameter.annotation) else values[name]
+            for name, parameter in inspect.signature(function).parameters.items()
+        }
+    )
+
+
+def _is_group(annotation: Any) -> bool:
+    return isinstance(annotation, type) and dataclasses.is_dataclass(annotation)
+
+
+def _with_variable(flag: inspect.Parameter) -> inspect.Parameter:
+    kind, option, *_ = (*get_args(flag.annotation), None, None)
+    if not isinstance(option, OptionInfo) or option.envvar:
+        return flag
+    # Inside Annotated, typer keeps an option's first name as its `default`.
+    names = [name for name in (option.default, *(option.param_decls or ())) if str(name).startswith("--")]
+    name = names[0].split("/")[0].removeprefix("--") if names else flag.name
+    named = OptionInfo.__new__(OptionInfo)
+    vars(named).update(vars(option), envvar=f"BERTH_{name.upper().replace('-', '_')}")
+    return flag.replace(annotation=Annotated[kind, named])

@@ -1,0 +1,73 @@
+"""The entry point. A command's module is imported only when it runs, which keeps start-up quick."""
+
+import importlib
+import os
+import sys
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from berth.errors import BerthError
+from berth.report.text import printable
+
+COMMANDS = (
+    "plan",
+    "explain",
+    "capacity",
+    "snapshot",
+    "image",
+    "scheduler",
+    "arch",
+    "autoscaler",
+    "dispatcher",
+    "extender",
+    "patcher",
+    "sandbox",
+    "doctor",
+)
+"""Each names a module of this package that has an `app`."""
+
+EXIT_FAULT = 2
+
+
+class _LazyCommands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in COMMANDS:
+            return None
+        command = typer.main.get_command(importlib.import_module(f"berth.cli.{cmd_name}").app)
+        command.name = cmd_name
+        return command
+
+
+app = typer.Typer(cls=_LazyCommands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"berth {version('kube-berth')}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
+def _berth(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Decide where Kubernetes pods run: which cluster, which architecture, which node, and how many nodes."""
+
+
+def main() -> None:
+    # The engine does no linear algebra, and OpenBLAS would start a thread for each of the node's cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app()
+    except BerthError as error:
+        print(f"error: {printable(str(error), multiline=True)}", file=sys.stderr)
+        sys.exit(EXIT_FAULT)

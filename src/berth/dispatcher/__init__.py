@@ -1,0 +1,1 @@
+"""Sends jobs to worker clusters."""

@@ -1,0 +1,1 @@
+"""Serves kube-scheduler as an extender."""

@@ -1,0 +1,1 @@
+"""The Kubernetes client, and what every long-running part is built from."""

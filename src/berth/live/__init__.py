@@ -1,0 +1,1 @@
+"""An engine kept current by informers."""

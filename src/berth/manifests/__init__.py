@@ -1,0 +1,1 @@
+"""Files to objects, workloads to pods, and the API server's defaults."""

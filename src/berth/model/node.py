@@ -1,0 +1,71 @@
+"""Nodes, taints and tolerations."""
+
+from collections.abc import Iterable
+
+from berth.model.meta import Condition, Model, Object, find_condition
+from berth.model.quantity import ResourceList
+
+
+class Taint(Model, frozen=True):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+    time_added: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
+
+
+class Toleration(Model, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+    toleration_seconds: int | None = None
+
+    def covers(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
+
+
+def untolerated(
+    taints: Iterable[Taint], tolerations: tuple[Toleration, ...], effects: tuple[str, ...] = ("NoSchedule", "NoExecute")
+) -> list[Taint]:
+    """Return the taints with one of these effects that no toleration covers."""
+    return [
+        taint
+        for taint in taints
+        if taint.effect in effects and not any(toleration.covers(taint) for toleration in tolerations)
+    ]
+
+
+class NodeSpec(Model, frozen=True, rename={"provider_id": "providerID"}):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+    provider_id: str = ""
+
+
+class NodeImage(Model, frozen=True):
+    names: tuple[str, ...] = ()
+    size_bytes: int = 0
+
+
+class NodeStatus(Model, frozen=True):
+    capacity: ResourceList = {}
+    allocatable: ResourceList = {}
+    conditions: tuple[Condition, ...] = ()
+    images: tuple[NodeImage, ...] = ()
+
+
+class Node(Object, frozen=True):
+    PLURAL = "nodes"
+    NAMESPACED = False
+
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @property
+    def ready(self) -> bool:
+        condition = find_condition(self.status.conditions, "Ready")
+        return condition is not None and condition.status == "True"

@@ -1,0 +1,121 @@
+"""Pods."""
+
+from msgspec import field
+
+from berth.model.affinity import Affinity, TopologySpreadConstraint
+from berth.model.meta import Condition, Labels, Model, Object, ObjectMeta
+from berth.model.node import Toleration
+from berth.model.quantity import ResourceList
+from berth.model.volumes import Volume
+
+DEFAULT_SCHEDULER = "default-scheduler"
+
+
+class Named(Model, frozen=True):
+    """Anything of which only the name matters: a gate, a pull secret, a resource claim, an operating system."""
+
+    name: str = ""
+
+
+class Resources(Model, frozen=True):
+    requests: ResourceList = {}
+    limits: ResourceList = {}
+
+
+class Port(Model, frozen=True):
+    container_port: int = 0
+    host_port: int = 0
+    host_ip: str = field(default="", name="hostIP")
+    protocol: str = "TCP"
+
+
+class Container(Model, frozen=True):
+    name: str = ""
+    image: str = ""
+    image_pull_policy: str = ""
+    resources: Resources = Resources()
+    ports: tuple[Port, ...] = ()
+    restart_policy: str = ""
+
+    @property
+    def sidecar(self) -> bool:
+        """Whether, as an init container, it keeps running beside the others."""
+        return self.restart_policy == "Always"
+
+
+class PodSpec(Model, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    overhead: ResourceList = {}
+    node_name: str = ""
+    node_selector: Labels = {}
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[TopologySpreadConstraint, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    scheduler_name: str = DEFAULT_SCHEDULER
+    scheduling_gates: tuple[Named, ...] = ()
+    priority: int | None = None
+    priority_class_name: str = ""
+    preemption_policy: str = ""
+    runtime_class_name: str = ""
+    resource_claims: tuple[Named, ...] = ()
+    host_network: bool = False
+    os: Named | None = None
+    image_pull_secrets: tuple[Named, ...] = ()
+    service_account_name: str = ""
+    restart_policy: str = ""
+    active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int | None = None
+
+
+class WaitingState(Model, frozen=True):
+    reason: str = ""
+    message: str = ""
+
+
+class ContainerState(Model, frozen=True):
+    waiting: WaitingState | None = None
+
+
+class ContainerStatus(Model, frozen=True):
+    name: str = ""
+    state: ContainerState = ContainerState()
+    resources: Resources | None = None
+    allocated_resources: ResourceList = {}
+
+
+class PodStatus(Model, frozen=True):
+    phase: str = ""
+    nominated_node_name: str = ""
+    start_time: str | None = None
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Object, frozen=True):
+    PLURAL = "pods"
+
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def finished(self) -> bool:
+        """A finished pod takes no room, and does not exist for the scheduler."""
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def unplaced(self) -> bool:
+        """Whether it still waits for a node."""
+        return not self.spec.node_name and not self.finished and not self.terminating
+
+    @property
+    def priority(self) -> int:
+        return self.spec.priority or 0
+
+
+class PodTemplate(Model, frozen=True):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: PodSpec = PodSpec()

@@ -1,0 +1,42 @@
+"""The other objects that the scheduler reads."""
+
+from berth.model.meta import Labels, Model, Object
+from berth.model.selectors import LabelSelector
+
+
+class Namespace(Object, frozen=True):
+    PLURAL = "namespaces"
+    NAMESPACED = False
+
+
+class ServiceSpec(Model, frozen=True):
+    selector: Labels = {}
+
+
+class Service(Object, frozen=True):
+    PLURAL = "services"
+
+    spec: ServiceSpec = ServiceSpec()
+
+
+class BudgetSpec(Model, frozen=True):
+    selector: LabelSelector | None = None
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+    unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
+
+
+class BudgetStatus(Model, frozen=True):
+    disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
+    expected_pods: int = 0
+    disrupted_pods: dict[str, str] = {}
+
+
+class PodDisruptionBudget(Object, frozen=True):
+    API_VERSION = "policy/v1"
+    PLURAL = "poddisruptionbudgets"
+
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()

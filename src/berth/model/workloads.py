@@ -1,0 +1,116 @@
+"""The controllers that make pods."""
+
+from berth.model.meta import Labels, Model, Object, ObjectMeta
+from berth.model.pod import PodTemplate
+from berth.model.selectors import LabelSelector
+from berth.model.volumes import ClaimTemplate
+
+
+class ReplicaSetSpec(Model, frozen=True):
+    replicas: int | None = None
+    selector: LabelSelector | None = None
+    template: PodTemplate = PodTemplate()
+
+
+class ReplicaSet(Object, frozen=True):
+    API_VERSION = "apps/v1"
+    PLURAL = "replicasets"
+
+    spec: ReplicaSetSpec = ReplicaSetSpec()
+
+
+class RollingUpdate(Model, frozen=True):
+    max_surge: int | str = "25%"
+    max_unavailable: int | str = "25%"
+
+
+class DeploymentStrategy(Model, frozen=True):
+    type: str = "RollingUpdate"
+    rolling_update: RollingUpdate = RollingUpdate()
+
+
+class DeploymentSpec(ReplicaSetSpec, frozen=True):
+    strategy: DeploymentStrategy = DeploymentStrategy()
+    paused: bool = False
+
+
+class Deployment(Object, frozen=True):
+    API_VERSION = "apps/v1"
+    PLURAL = "deployments"
+
+    spec: DeploymentSpec = DeploymentSpec()
+
+
+class Ordinals(Model, frozen=True):
+    start: int = 0
+
+
+class StatefulSetSpec(ReplicaSetSpec, frozen=True):
+    volume_claim_templates: tuple[ClaimTemplate, ...] = ()
+    ordinals: Ordinals = Ordinals()
+
+
+class StatefulSet(Object, frozen=True):
+    API_VERSION = "apps/v1"
+    PLURAL = "statefulsets"
+
+    spec: StatefulSetSpec = StatefulSetSpec()
+
+
+class DaemonSetSpec(Model, frozen=True):
+    selector: LabelSelector | None = None
+    template: PodTemplate = PodTemplate()
+
+
+class DaemonSet(Object, frozen=True):
+    API_VERSION = "apps/v1"
+    PLURAL = "daemonsets"
+
+    spec: DaemonSetSpec = DaemonSetSpec()
+
+
+class ReplicationControllerSpec(Model, frozen=True):
+    replicas: int | None = None
+    selector: Labels = {}
+    template: PodTemplate = PodTemplate()
+
+
+class ReplicationController(Object, frozen=True):
+    PLURAL = "replicationcontrollers"
+
+    spec: ReplicationControllerSpec = ReplicationControllerSpec()
+
+
+class JobSpec(Model, frozen=True):
+    parallelism: int | None = None
+    completions: int | None = None
+    completion_mode: str = "NonIndexed"
+    suspend: bool = False
+    manual_selector: bool = False
+    managed_by: str = ""
+    selector: LabelSelector | None = None
+    template: PodTemplate = PodTemplate()
+
+
+class Job(Object, frozen=True):
+    API_VERSION = "batch/v1"
+    PLURAL = "jobs"
+
+    spec: JobSpec = JobSpec()
+
+
+class JobTemplate(Model, frozen=True):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: JobSpec = JobSpec()
+
+
+class CronJobSpec(Model, frozen=True):
+    suspend: bool = False
+    job_template: JobTemplate = JobTemplate()
+
+
+class CronJob(Object, frozen=True):
+    API_VERSION = "batch/v1"
+    PLURAL = "cronjobs"
+
+    spec: CronJobSpec = CronJobSpec()

@@ -1,0 +1,1 @@
+"""The group file, node templates and the scaling decision."""

@@ -1,0 +1,1 @@
+"""Installs extenders into kube-scheduler."""

@@ -1,0 +1,1 @@
+"""A pod's architectures, and the cluster's registry configuration."""

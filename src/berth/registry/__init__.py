@@ -1,0 +1,1 @@
+"""Image references, credentials, mirrors, and manifests to platforms."""

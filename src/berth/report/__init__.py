@@ -1,0 +1,1 @@
+"""What-if values as tables, JSON and HTML."""

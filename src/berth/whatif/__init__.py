@@ -1,0 +1,1 @@
+"""Plan, explain and their kin, as functions that return values."""
