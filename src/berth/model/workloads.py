@@ -1,5 +1,7 @@
 """The controllers that make pods."""
 
+from typing import NamedTuple
+
 from berth.model.meta import Labels, Model, Object, ObjectMeta
 from berth.model.pod import PodTemplate
 from berth.model.selectors import LabelSelector
@@ -114,3 +116,21 @@ class CronJob(Object, frozen=True):
     PLURAL = "cronjobs"
 
     spec: CronJobSpec = CronJobSpec()
+
+
+Workload = Deployment | ReplicaSet | ReplicationController | StatefulSet | DaemonSet | Job | CronJob
+
+
+class WorkloadRef(NamedTuple):
+    """Names a workload of any kind, one that Berth has no struct for included. A pod with no owner is its own."""
+
+    kind: str
+    namespace: str
+    name: str
+
+    @classmethod
+    def of(cls, obj: Object) -> "WorkloadRef":
+        return cls(type(obj).__name__, obj.namespace, obj.name)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"

@@ -1,0 +1,88 @@
+"""The defaults that the API server gives a pod whatever else the cluster holds. Pure."""
+
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from berth.model.affinity import PodAffinity, PodAffinityTerm, TopologySpreadConstraint
+from berth.model.meta import Labels
+from berth.model.pod import DEFAULT_SCHEDULER, Container, PodSpec, Resources
+from berth.model.quantity import ResourceList, format_amount, milli
+from berth.model.requests import container_total, is_pod_level
+from berth.model.selectors import Requirement
+
+Term = TypeVar("Term", PodAffinityTerm, TopologySpreadConstraint)
+
+
+def with_defaults(spec: PodSpec) -> PodSpec:
+    """Apply what comes before admission: requests from limits, host ports, and the scheduler's name."""
+
+    def complete(container: Container) -> Container:
+        own = container.resources
+        ports = tuple(
+            replace(
+                port,
+                host_port=port.host_port or (port.container_port if spec.host_network else 0),
+                protocol=port.protocol or "TCP",
+            )
+            for port in container.ports
+        )
+        return replace(container, resources=Resources({**own.limits, **own.requests}, own.limits), ports=ports)
+
+    spec = replace(
+        spec,
+        containers=tuple(map(complete, spec.containers)),
+        init_containers=tuple(map(complete, spec.init_containers)),
+        scheduler_name=spec.scheduler_name or DEFAULT_SCHEDULER,
+    )
+    return replace(spec, resources=_pod_level(spec))
+
+
+def _pod_level(spec: PodSpec) -> Resources | None:
+    own = spec.resources
+    if own is None or not (own.requests or own.limits):
+        return own
+    total = container_total(spec)
+    # A container's request for huge pages equals its limit, so the one total serves for both.
+    pages = [name for name in total if name.startswith("hugepages-") and name not in own.requests]
+    limits: ResourceList = {**{name: spell(name, total[name]) for name in pages}, **own.limits}
+    if not limits:
+        return own
+    from_limits = {name: amount for name, amount in limits.items() if is_pod_level(name)}
+    from_containers = {name: spell(name, total[name]) for name in ("cpu", "memory") if name in total}
+    return Resources({**from_limits, **from_containers, **own.requests}, limits)
+
+
+def spell(resource: str, thousandths: int) -> str:
+    """Write an amount as an exact quantity."""
+    if thousandths % 1000:
+        return f"{thousandths}m"
+    short = format_amount(resource, thousandths if resource == "cpu" else thousandths // 1000)
+    return short if milli(short) == thousandths else str(thousandths // 1000)
+
+
+def with_label_keys(spec: PodSpec, labels: Labels) -> PodSpec:
+    """Merge `matchLabelKeys` and `mismatchLabelKeys` into their selectors, which happens once, at creation."""
+
+    def merged(term: Term) -> Term:
+        keys = [(key, "In") for key in term.match_label_keys]
+        if isinstance(term, PodAffinityTerm):
+            keys += [(key, "NotIn") for key in term.mismatch_label_keys]
+        more = tuple(Requirement(key, operator, (labels[key],)) for key, operator in keys if key in labels)
+        if not more or (selector := term.label_selector) is None:
+            return term
+        return replace(term, label_selector=replace(selector, match_expressions=selector.match_expressions + more))
+
+    def merged_terms(terms: PodAffinity | None) -> PodAffinity | None:
+        return terms and PodAffinity(
+            tuple(map(merged, terms.required)),
+            tuple(replace(each, pod_affinity_term=merged(each.pod_affinity_term)) for each in terms.preferred),
+        )
+
+    affinity = spec.affinity and replace(
+        spec.affinity,
+        pod_affinity=merged_terms(spec.affinity.pod_affinity),
+        pod_anti_affinity=merged_terms(spec.affinity.pod_anti_affinity),
+    )
+    spread = tuple(map(merged, spec.topology_spread_constraints))
+    return replace(spec, affinity=affinity, topology_spread_constraints=spread)

@@ -1,0 +1,88 @@
+"""A cluster as it would stand just after the manifests were applied, before anything is scheduled."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from berth.manifests.admission import Admission, Refusal
+from berth.model.meta import Object
+from berth.model.node import Node
+from berth.model.pod import Pod
+from berth.model.workloads import Workload, WorkloadRef
+
+
+@dataclass(frozen=True, slots=True)
+class Replica:
+    """A pod that a controller would create, with the claims (and their volumes) that come into being with it."""
+
+    pod: Pod
+    storage: tuple[Object, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """What a manifest does to a workload that already runs."""
+
+    workload: Workload
+    """The manifest, with `replicas` filled in."""
+    new_template: bool
+    """Whether its pods are replaced, and not only changed in number."""
+    removed: tuple[Pod, ...]
+    """The old pods as they stand today, in the order in which they would go. They are not in `Scenario.pods`."""
+    added: tuple[Pod, ...]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    sources: tuple[str, ...]
+    """What was read, for people: file names, `standard input`, `context prod (https://...)`."""
+    nodes: tuple[Node, ...]
+    pods: tuple[Pod, ...]
+    """Every pod, placed or not, finished ones too: those that stay, then `made`. Keys and UIDs are unique."""
+    objects: tuple[Object, ...]
+    """Everything else, of every kind that the model has, invented ReplicaSets, Namespaces and claims included."""
+    applied: tuple[WorkloadRef, ...]
+    """The workloads and unbound pods that are manifests, whether or not they change anything."""
+    made: tuple[Pod, ...]
+    """The unplaced pods that the manifests make, in order. They have no creation time: they are the newest."""
+    refused: tuple[Refusal, ...]
+    """The pods that the manifests would make but the API server would refuse. They are not in `pods`."""
+    suspended: frozenset[str]
+    """The keys of the pods in `made` that wait for a suspended Job or CronJob."""
+    workloads: Mapping[WorkloadRef, Workload]
+    """Served or not; a manifest stands in for the served object of its name."""
+    changes: tuple[Change, ...]
+    admission: Admission
+    warnings: tuple[str, ...]
+    more_replicas: Callable[[WorkloadRef], Iterator[Replica | Refusal]]
+    """Yields further pods of a workload, or copies of a pod, without end. Raises InputError for a DaemonSet."""
+
+    def workload_of(self, pod: Pod) -> WorkloadRef:
+        """Return the pod's top-level owner: through ReplicaSet to Deployment, and through Job to CronJob."""
+        return top_owner(pod, self.workloads)
+
+    def pods_of(self, workload: WorkloadRef) -> list[Pod]:
+        """Return the pods that a workload owns, directly or through another."""
+        return [
+            pod
+            for pod in self.pods
+            if pod.namespace == workload.namespace
+            and workload in (self.workload_of(pod), _owner(pod), WorkloadRef.of(pod))
+        ]
+
+
+def top_owner(pod: Pod, workloads: Mapping[WorkloadRef, Workload]) -> WorkloadRef:
+    owner = _owner(pod)
+    if owner is None or owner.kind == "Node":  # A node owns the mirror of its static pod.
+        return WorkloadRef.of(pod)
+    if owner in workloads:
+        return _owner(workloads[owner]) or owner
+    # A dump of pods alone has no ReplicaSets, but a Deployment's is always named after it.
+    suffix = "-" + pod.metadata.labels.get("pod-template-hash", "?")
+    if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
+        return WorkloadRef("Deployment", owner.namespace, owner.name.removesuffix(suffix))
+    return owner
+
+
+def _owner(obj: Object) -> WorkloadRef | None:
+    owner = obj.controller
+    return owner and WorkloadRef(owner.kind, obj.namespace, owner.name)
