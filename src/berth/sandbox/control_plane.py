@@ -1,0 +1,254 @@
+"""A real etcd and kube-apiserver on loopback, and as much of the rest of a control plane as is asked for."""
+
+import base64
+import contextlib
+import datetime
+import http.client
+import ipaddress
+import json
+import secrets
+import ssl
+import time
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from berth.errors import BerthError
+from berth.sandbox.binaries import program
+from berth.sandbox.processes import LOOPBACK, Child, Nursery, reserved_port
+
+CONTEXT = "berth-sandbox"
+
+WORKLOAD_CONTROLLERS = ("deployment", "replicaset", "statefulset", "daemonset", "job", "cronjob", "garbagecollector")
+"""The controllers that turn workloads into pods, and delete the pods with them."""
+
+_ADMISSION_NEEDS = {
+    "ServiceAccount": "serviceaccount",
+    "StorageObjectInUseProtection": "pvc-protection",
+    "TaintNodesByCondition": "nodelifecycle",
+}
+"""Admission plugins that would block pods, claims or nodes for ever without their controller."""
+
+# etcd reads this as a socket file in its working folder. It asks for no password, so it must not have a port.
+_ETCD_URL = "unix://etcd:0"
+_ETCD_PEER_URL = "unix://etcd-peer:0"
+_START_TIMEOUT = 180.0
+
+
+class ControlPlane:
+    """Runs from `start` to `stop`, or for a `with` block. RBAC is on, and `kubeconfig` is an administrator's.
+
+    `controllers` are names for kube-controller-manager's `--controllers`; without any, it is not started.
+    `api_server_flags` come last, and so override the defaults.
+    """
+
+    url: str
+    port: int
+    folder: Path
+    kubeconfig: Path
+    certificate: Path
+    """Both the server's certificate and the authority to trust."""
+    etcd: Child
+    api_server: Child
+
+    def __init__(self, *, controllers: Collection[str] = (), api_server_flags: Sequence[str] = ()) -> None:
+        self.token = secrets.token_urlsafe()
+        self.controller_manager: Child | None = None
+        self._controllers = controllers
+        self._api_server_flags = api_server_flags
+        self._cleanup = contextlib.ExitStack()
+
+    def start(self) -> None:
+        """Return once the API server is ready."""
+        try:
+            self.port = self._cleanup.enter_context(reserved_port())
+            self.url = f"https://{LOOPBACK}:{self.port}"
+            self._nursery = self._cleanup.enter_context(Nursery())
+            self.folder = self._nursery.folder
+            self._write_credentials()
+            self._start_etcd()
+            self.start_api_server()
+            if self._controllers:
+                self._start_controller_manager()
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self) -> None:
+        self._cleanup.close()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def check(self) -> None:
+        """Raise if etcd, the API server or the controller manager has ended."""
+        for child in (self.etcd, self.api_server, self.controller_manager):
+            if child is not None:
+                child.check()
+
+    def start_api_server(self) -> None:
+        """Start the API server, on the same port and data as before, and wait until it is ready."""
+        unserved = [plugin for plugin, controller in _ADMISSION_NEEDS.items() if controller not in self._controllers]
+        flags = [
+            f"--etcd-servers={_ETCD_URL}",
+            f"--bind-address={LOOPBACK}",
+            f"--advertise-address={LOOPBACK}",
+            f"--secure-port={self.port}",
+            "--endpoint-reconciler-type=none",
+            "--tls-cert-file=server.crt",
+            "--tls-private-key-file=server.key",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=server.key",
+            "--service-account-signing-key-file=server.key",
+            "--service-cluster-ip-range=10.96.0.0/12",
+            # A webhook's Service then fails for want of endpoints. Otherwise its cluster IP would be dialled.
+            "--enable-aggregator-routing=true",
+            "--allow-privileged=true",
+            "--enable-priority-and-fairness=false",
+            "--max-requests-inflight=3000",
+            "--max-mutating-requests-inflight=3000",
+            "--profiling=false",
+            f"--disable-admission-plugins={','.join(unserved)}",
+            *self._api_server_flags,
+        ]
+        self.api_server = self._run("kube-apiserver", flags)
+        self._wait_until_ready()
+
+    def stop_api_server(self) -> None:
+        """Kill the API server, as a crash would. etcd keeps the objects."""
+        self.api_server.end()
+
+    def restart_api_server(self) -> None:
+        self.stop_api_server()
+        self.start_api_server()
+
+    def start_scheduler(self, config: Mapping[str, Any] | None = None, *, flags: Sequence[str] = ()) -> Child:
+        """Start the stock kube-scheduler. `config` holds fields of a KubeSchedulerConfiguration."""
+        config = config or {}
+        document = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "leaderElection": {"leaderElect": False},
+            **config,
+            "clientConnection": {"kubeconfig": str(self.kubeconfig), **config.get("clientConnection", {})},
+        }
+        path = self.folder / f"scheduler-{secrets.token_hex(4)}.json"
+        path.write_text(json.dumps(document))
+        return self._run(
+            "kube-scheduler", [f"--config={path}", f"--bind-address={LOOPBACK}", "--secure-port=0", *flags]
+        )
+
+    def write_kubeconfig(self, *, token: str | None = None, server: str | None = None) -> Path:
+        """Write a kubeconfig for another user, or for another way to this server, such as a proxy."""
+        authority = base64.b64encode(self.certificate.read_bytes()).decode()
+        cluster = {"server": server or self.url, "certificate-authority-data": authority}
+        document = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": CONTEXT,
+            "clusters": [{"name": CONTEXT, "cluster": cluster}],
+            "users": [{"name": CONTEXT, "user": {"token": token or self.token}}],
+            "contexts": [{"name": CONTEXT, "context": {"cluster": CONTEXT, "user": CONTEXT}}],
+        }
+        path = self.folder / (f"kubeconfig-{secrets.token_hex(4)}" if token or server else "kubeconfig")
+        path.touch(mode=0o600)
+        path.write_text(json.dumps(document, indent=2))
+        return path
+
+    def ssl_context(self) -> ssl.SSLContext:
+        return ssl.create_default_context(cafile=self.certificate)
+
+    def _write_credentials(self) -> None:
+        certificate, key = _self_signed()
+        self.certificate = self.folder / "server.crt"
+        self.certificate.write_bytes(certificate)
+        (self.folder / "server.key").write_bytes(key)
+        (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
+        self.kubeconfig = self.write_kubeconfig()
+
+    def _start_etcd(self) -> None:
+        flags = [
+            "--data-dir=etcd-data",
+            f"--listen-client-urls={_ETCD_URL}",
+            f"--advertise-client-urls={_ETCD_URL}",
+            f"--listen-peer-urls={_ETCD_PEER_URL}",
+            f"--initial-advertise-peer-urls={_ETCD_PEER_URL}",
+            f"--initial-cluster=default={_ETCD_PEER_URL}",
+            f"--quota-backend-bytes={8 << 30}",
+            "--unsafe-no-fsync",
+            "--log-level=error",
+        ]
+        self.etcd = self._run("etcd", flags)
+        # An API server that finds no socket waits a second or more before it looks again.
+        deadline = time.monotonic() + _START_TIMEOUT
+        while not (self.folder / _ETCD_URL.removeprefix("unix://")).exists() and time.monotonic() < deadline:
+            self.etcd.check()
+            time.sleep(0.01)
+
+    def _start_controller_manager(self) -> None:
+        flags = [
+            f"--kubeconfig={self.kubeconfig}",
+            f"--controllers={','.join(self._controllers)}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=1000",
+            "--kube-api-burst=1000",
+            "--service-account-private-key-file=server.key",
+            "--root-ca-file=server.crt",
+            # The default is a system folder, which it would create.
+            "--flex-volume-plugin-dir=flex-volumes",
+        ]
+        self.controller_manager = self._run("kube-controller-manager", flags)
+
+    def _run(self, name: str, flags: Sequence[str]) -> Child:
+        # Nothing is inherited: a proxy variable or an ETCD_* one would lead the program elsewhere.
+        return self._nursery.start(name, [program(name), *flags], environment={})
+
+    def _wait_until_ready(self) -> None:
+        context = self.ssl_context()
+        deadline = time.monotonic() + _START_TIMEOUT
+        while not all(self._answers(path, context) for path in ("/readyz", "/api/v1/namespaces/default")):
+            self.etcd.check()
+            self.api_server.check()
+            if time.monotonic() > deadline:
+                raise BerthError(
+                    f"kube-apiserver was not ready in {_START_TIMEOUT:.0f} s. Its log ends:\n{self.api_server.tail()}"
+                )
+            time.sleep(0.1)
+
+    def _answers(self, path: str, context: ssl.SSLContext) -> bool:
+        with contextlib.closing(http.client.HTTPSConnection(LOOPBACK, self.port, timeout=10, context=context)) as link:
+            try:
+                link.request("GET", path, headers={"Authorization": f"Bearer {self.token}"})
+                return link.getresponse().status == http.HTTPStatus.OK
+            except (OSError, http.client.HTTPException):
+                return False
+
+
+def _self_signed() -> tuple[bytes, bytes]:
+    """Return a certificate for loopback and its key, in PEM."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, CONTEXT)])
+    now = datetime.datetime.now(datetime.UTC)
+    hosts = [x509.IPAddress(ipaddress.ip_address(LOOPBACK)), x509.DNSName("localhost"), x509.DNSName("kubernetes")]
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
+        .not_valid_before(now - datetime.timedelta(days=1))
+        .not_valid_after(now + datetime.timedelta(days=365))
+        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    return certificate.public_bytes(pem), key.private_bytes(
+        pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+    )
