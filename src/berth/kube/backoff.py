@@ -1,0 +1,18 @@
+"""How long to wait before trying again."""
+
+import random
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Backoff:
+    """Delays in seconds that double from `first` to `longest`, each cut by up to `jitter` so that retries spread out."""
+
+    first: float = 0.1
+    longest: float = 30.0
+    jitter: float = 0.25
+
+    def delay(self, failures: int) -> float:
+        """Return the wait after this many failures in a row, counting from 1."""
+        full = min(self.first * 2.0 ** min(failures - 1, 64), self.longest)
+        return full * (1 - self.jitter * random.random())

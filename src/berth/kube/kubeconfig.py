@@ -1,0 +1,182 @@
+"""Finds a cluster as kubectl does: in a kubeconfig, or from inside a pod."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import yaml
+from msgspec.structs import replace
+
+from berth.errors import InputError
+from berth.kube.credentials import Cluster, Credentials, User
+from berth.model.codec import convert
+from berth.model.meta import Model
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+class NoCluster(InputError):
+    """There is no kubeconfig, and this is not a pod."""
+
+
+@dataclass(frozen=True)
+class Connection:
+    """How to reach one cluster. As a string, it says which."""
+
+    cluster: Cluster = field(repr=False)
+    credentials: Credentials = field(repr=False)
+    source: str
+    """`context NAME`, or `in-cluster`."""
+    namespace: str = "default"
+    """The context's namespace, or the pod's own."""
+
+    @property
+    def server(self) -> str:
+        return self.cluster.server
+
+    def __str__(self) -> str:
+        return f"{self.server} ({self.source})"
+
+
+class _Context(Model, frozen=True):
+    cluster: str = ""
+    user: str = ""
+    namespace: str = ""
+
+
+class _Entry(Model, frozen=True):
+    name: str = ""
+    cluster: Cluster = Cluster()
+    user: User = User()
+    context: _Context = _Context()
+
+
+class _Config(Model, frozen=True, rename="kebab"):
+    current_context: str = ""
+    clusters: tuple[_Entry, ...] = ()
+    users: tuple[_Entry, ...] = ()
+    contexts: tuple[_Entry, ...] = ()
+
+
+def find_cluster(kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None) -> Connection:
+    """Use this file; or else those in $KUBECONFIG, or ~/.kube/config; or else the pod's service account."""
+    if kubeconfig:
+        paths = [Path(kubeconfig).expanduser()]
+    else:
+        named = os.environ.get("KUBECONFIG") or "~/.kube/config"
+        paths = [Path(os.path.expanduser(name)) for name in named.split(os.pathsep) if name]  # noqa: PTH111
+        paths = [path for path in paths if os.path.exists(path)]  # noqa: PTH110
+    if paths:
+        return _connect([_load(path) for path in paths], context, ", ".join(map(str, paths)))
+    if context or "KUBERNETES_SERVICE_HOST" not in os.environ:
+        raise NoCluster("no cluster to talk to: pass --kubeconfig, set KUBECONFIG, or run in a pod")
+    return _in_cluster()
+
+
+def from_kubeconfig_data(document: Any, context: str | None = None, *, origin: str = "kubeconfig") -> Connection:
+    """Use a kubeconfig from `parse_kubeconfig`. It can name files and programs, so check an untrusted one first."""
+    return _connect([_convert(document, origin)], context, origin)
+
+
+def parse_kubeconfig(text: bytes | str, origin: str = "kubeconfig") -> Any:
+    """Parse YAML or JSON. An error never quotes the text, which holds secrets."""
+    try:
+        return yaml.safe_load(text) or {}
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise InputError(f"not valid YAML{f' at line {mark.line + 1}' if mark else ''}", file=origin) from None
+
+
+def own_namespace() -> str | None:
+    """Return the namespace of the pod that this process runs in, if it runs in one."""
+    try:
+        return os.environ.get("POD_NAMESPACE") or (SERVICE_ACCOUNT / "namespace").read_text().strip()
+    except OSError:
+        return None
+
+
+def _in_cluster() -> Connection:
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+    cluster = Cluster(
+        server=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
+        certificate_authority=str(SERVICE_ACCOUNT / "ca.crt"),
+    )
+    user = User(token_file=str(SERVICE_ACCOUNT / "token"))
+    return Connection(cluster, Credentials(cluster, user), "in-cluster", own_namespace() or "default")
+
+
+def _convert(document: Any, origin: str) -> _Config:
+    try:
+        return convert(document, _Config)
+    except InputError as error:
+        raise error.within(file=origin) from None
+
+
+def _load(path: Path) -> _Config:
+    try:
+        config = _convert(parse_kubeconfig(path.read_bytes(), str(path)), str(path))
+    except OSError as error:
+        raise InputError(error.strerror or "cannot be read", file=str(path)) from None
+    folder = path.absolute().parent
+    return replace(
+        config,
+        clusters=tuple(_anchored(entry, folder) for entry in config.clusters),
+        users=tuple(_anchored(entry, folder) for entry in config.users),
+    )
+
+
+def _anchored(entry: _Entry, folder: Path) -> _Entry:
+    """Resolve the entry's relative paths against the folder of its own file."""
+
+    def resolve(path: str) -> str:
+        return path and str(folder / path)
+
+    cluster, user, plugin = entry.cluster, entry.user, entry.user.exec
+    if plugin and os.sep in plugin.command:
+        plugin = replace(plugin, command=resolve(plugin.command))
+    return replace(
+        entry,
+        cluster=replace(cluster, certificate_authority=resolve(cluster.certificate_authority)),
+        user=replace(
+            user,
+            token_file=resolve(user.token_file),
+            client_certificate=resolve(user.client_certificate),
+            client_key=resolve(user.client_key),
+            exec=plugin,
+        ),
+    )
+
+
+def _connect(configs: list[_Config], name: str | None, origin: str) -> Connection:
+    def find(section: str, wanted: str) -> _Entry:
+        # The first file to define a name wins.
+        for config in configs:
+            for entry in getattr(config, f"{section}s"):
+                if entry.name == wanted:
+                    return entry  # type: ignore[no-any-return]
+        raise InputError(f"there is no {section} named {wanted!r}", file=origin)
+
+    name = name or next((config.current_context for config in configs if config.current_context), "")
+    if not name:
+        raise NoCluster("there is no current-context; choose one with --context", file=origin)
+    context = find("context", name).context
+    cluster = find("cluster", context.cluster).cluster
+    user = find("user", context.user).user if context.user else User()
+    server = cluster.server if "://" in cluster.server else f"https://{cluster.server}"
+    for place, url in (("server", server), ("proxy-url", cluster.proxy_url)):
+        if url and not _is_http(url):
+            raise InputError("must be an http or https URL", file=origin, subject=context.cluster, field=place)
+    if urlsplit(server).username is not None:
+        raise InputError("must not hold a user name", file=origin, subject=context.cluster, field="server")
+    cluster = replace(cluster, server=server.rstrip("/"))
+    return Connection(cluster, Credentials(cluster, user), f"context {name}", context.namespace or "default")
+
+
+def _is_http(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

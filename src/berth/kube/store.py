@@ -1,0 +1,102 @@
+"""Objects by key, with handlers, indexes and filtered views that follow their changes."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, ValuesView
+from typing import Generic, TypeVar
+
+from berth.kube.logs import log
+from berth.kube.resources import key_of
+
+T = TypeVar("T")
+
+Handler = Callable[[T | None, T | None], None]
+"""Takes the old object and the new: `(None, new)` for one that came, and `(old, None)` for one that went."""
+
+
+class Store(Generic[T]):
+    """The objects are shared: never change one in place."""
+
+    def __init__(self) -> None:
+        self._objects: dict[str, T] = {}
+        self._handlers: list[Handler[T]] = []
+
+    def get(self, key: str) -> T | None:
+        return self._objects.get(key)
+
+    def values(self) -> ValuesView[T]:
+        """A live view; copy it before an `await`."""
+        return self._objects.values()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._objects)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._objects
+
+    def __len__(self) -> int:
+        return len(self._objects)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def on_change(self, handler: Handler[T]) -> None:
+        """Call `handler` for each object held now, and after each change. It must be quick."""
+        self._handlers.append(handler)
+        for obj in list(self._objects.values()):
+            handler(None, obj)
+
+    def index(self, terms: Callable[[T], Iterable[Hashable]]) -> "Index[T]":
+        """Return a way to find the objects by each of their `terms`."""
+        return Index(self, terms)
+
+    def where(self, wanted: Callable[[T], bool]) -> "Store[T]":
+        """Return a view of some objects. One that starts or stops being wanted comes or goes there."""
+        view: Store[T] = Store()
+
+        def follow(old: T | None, new: T | None) -> None:
+            view._set(_key(old, new), new if new is not None and wanted(new) else None)
+
+        self.on_change(follow)
+        return view
+
+    def _set(self, key: str, new: T | None) -> None:
+        if new is None:
+            old = self._objects.pop(key, None)
+            if old is None:
+                return
+        else:
+            old = self._objects.get(key)
+            self._objects[key] = new
+        for handler in self._handlers:
+            try:
+                handler(old, new)
+            except Exception:
+                log.exception("A change could not be handled", object=key)
+
+
+class Index(Generic[T]):
+    """`index[term]` lists the objects that have that term."""
+
+    def __init__(self, store: Store[T], terms: Callable[[T], Iterable[Hashable]]) -> None:
+        self._terms = terms
+        self._found: dict[Hashable, dict[str, T]] = {}
+        store.on_change(self._follow)
+
+    def __getitem__(self, term: Hashable) -> list[T]:
+        return list(self._found.get(term, {}).values())
+
+    def __contains__(self, term: Hashable) -> bool:
+        return term in self._found
+
+    def _follow(self, old: T | None, new: T | None) -> None:
+        key = _key(old, new)
+        for term in () if old is None else set(self._terms(old)):
+            del self._found[term][key]
+            if not self._found[term]:
+                del self._found[term]
+        if new is not None:
+            for term in self._terms(new):
+                self._found.setdefault(term, {})[key] = new
+
+
+def _key(old: T | None, new: T | None) -> str:
+    return key_of(old if new is None else new)  # type: ignore[arg-type]

@@ -1,0 +1,169 @@
+"""HTTP to one API server: credentials, proxies, timeouts, and patience with a busy server."""
+
+import asyncio
+import ipaddress
+import urllib.request
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from urllib.parse import urlencode, urlsplit
+
+import aiohttp
+from yarl import URL
+
+from berth.errors import InputError
+from berth.kube.backoff import Backoff
+from berth.kube.credentials import Proof
+from berth.kube.errors import ApiError, NotSent, TooManyRequests, Unauthorized, Unreachable, from_answer
+from berth.kube.kubeconfig import Connection
+
+JSON = "application/json"
+
+Fence = Callable[[], None]
+"""Called just before each write is sent; raises to hold it back."""
+
+_CONNECT_TIMEOUT = 10.0
+_LONGEST_RETRY_AFTER = 30.0
+_BUSY = Backoff(0.25, 5.0)
+
+
+class Transport:
+    """Belongs to the event loop that first uses it."""
+
+    def __init__(self, connection: Connection, *, user_agent: str, concurrency: int) -> None:
+        self.connection = connection
+        self._headers = {"User-Agent": user_agent}
+        if connection.cluster.disable_compression:
+            self._headers["Accept-Encoding"] = "identity"
+        self._proxy = connection.cluster.proxy_url or _proxy_from_environment(connection.server)
+        self._slots = asyncio.Semaphore(concurrency)
+        self._session: aiohttp.ClientSession | None = None
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def send(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, str] | None,
+        body: bytes | None,
+        headers: Mapping[str, str],
+        timeout: float,
+        attempts: int,
+        fence: Fence | None,
+    ) -> bytes:
+        """Return the body of a successful answer. Only a call that is known to have done nothing is repeated."""
+        limits = aiohttp.ClientTimeout(total=timeout, connect=_CONNECT_TIMEOUT)
+        attempt = 0
+        while True:
+            attempt += 1
+            try:
+                async with self._slots:
+                    with self._translating_faults():
+                        async with await self._open(method, path, query, body, headers, limits, fence) as response:
+                            return await response.read()
+            except ApiError as error:
+                if isinstance(error, Unauthorized) and attempt == 1:
+                    continue  # The token may just have been replaced.
+                busy = isinstance(error, TooManyRequests) or (method == "GET" and error.retry_after is not None)
+                if not busy or attempt >= attempts:
+                    raise
+                await asyncio.sleep((error.retry_after or 0) + _BUSY.delay(attempt))
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, query: Mapping[str, str], headers: Mapping[str, str], *, silence: float
+    ) -> AsyncIterator[AsyncIterator[list[bytes]]]:
+        """Open a response of many lines, and give them in batches. `silence` seconds without a byte is a fault."""
+        limits = aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
+        with self._translating_faults():
+            async with await self._open("GET", path, query, None, headers, limits, None) as response:
+                yield _lines(response.content)
+
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        body: bytes | None,
+        headers: Mapping[str, str],
+        limits: aiohttp.ClientTimeout,
+        fence: Fence | None,
+    ) -> aiohttp.ClientResponse:
+        connection = self.connection
+        proof = connection.credentials.cached() or await self._fresh_proof()
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=60),
+                headers=self._headers,
+                cookie_jar=aiohttp.DummyCookieJar(),
+                read_bufsize=2**18,
+            )
+        if fence:
+            fence()
+        response = await self._session.request(
+            method,
+            URL(f"{connection.server}{path}?{urlencode(query)}" if query else connection.server + path, encoded=True),
+            data=body,
+            headers=[*proof.headers, *headers.items()],
+            ssl=proof.tls,
+            server_hostname=connection.cluster.tls_server_name or None,
+            proxy=self._proxy,
+            timeout=limits,
+            allow_redirects=False,
+        )
+        if response.status < 300:
+            return response
+        async with response:
+            if response.status == 401:
+                connection.credentials.reject(proof)
+            wait = response.headers.get("Retry-After", "")
+            retry_after = min(float(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else None
+            raise from_answer(response.status, await response.read(), f"{method} {path}", retry_after)
+
+    async def _fresh_proof(self) -> Proof:
+        try:
+            return await asyncio.to_thread(self.connection.credentials.load)
+        except InputError as error:
+            raise NotSent(f"no credentials for {self.connection}: {error}") from None
+
+    @contextmanager
+    def _translating_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except aiohttp.ClientHttpProxyError as error:
+            # Its own text would show the proxy's URL, password and all.
+            raise NotSent(f"cannot reach {self.connection}: the proxy answered {error.status}") from None
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise NotSent(f"cannot trust {self.connection}: {error.certificate_error}") from None
+        except aiohttp.ClientConnectorError as error:
+            raise NotSent(f"cannot reach {self.connection}: {error.strerror or type(error).__name__}") from None
+        except aiohttp.ConnectionTimeoutError:
+            raise NotSent(f"cannot reach {self.connection}: timed out") from None
+        except TimeoutError:
+            raise Unreachable(f"no answer from {self.connection} in time") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise Unreachable(f"lost the connection to {self.connection}: {type(error).__name__}") from None
+
+
+async def _lines(content: aiohttp.StreamReader) -> AsyncIterator[list[bytes]]:
+    rest = b""
+    while chunk := await content.readany():
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield lines
+
+
+def _proxy_from_environment(server: str) -> str | None:
+    """Read HTTPS_PROXY and NO_PROXY as Go does: loopback is never proxied, and NO_PROXY may hold CIDR ranges."""
+    url = urlsplit(server)
+    proxies = urllib.request.getproxies_environment()
+    proxy = proxies.get(url.scheme)
+    if not proxy or url.hostname == "localhost" or urllib.request.proxy_bypass_environment(url.netloc, proxies):  # type: ignore[attr-defined]
+        return None
+    for exempt in ("127.0.0.0/8", "::1", *proxies.get("no", "").split(",")):
+        with suppress(ValueError):
+            if ipaddress.ip_address(url.hostname or "") in ipaddress.ip_network(exempt.strip(), strict=False):
+                return None
+    return proxy if "://" in proxy else f"http://{proxy}"
