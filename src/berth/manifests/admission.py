@@ -159,7 +159,7 @@ def _resource_problems(spec: PodSpec) -> Iterator[str]:
             invalid = f'{place}.resources.requests: Invalid value: "{request}": must be'
             if limit is None:
                 if exact:
-                    yield f"{place}.resources.limits: Required value: Limit must be set for non overcommitable resources"
+                    yield f"{place}.resources.limits: Required value: Limit must be set for non overcommitable {name}"
             elif exact and milli(request) != milli(limit):
                 yield f"{invalid} equal to {name} limit of {limit}"
             elif milli(request) > milli(limit):
