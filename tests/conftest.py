@@ -65,6 +65,15 @@ def api(plane):
         yield client
 
 
+@pytest.fixture(scope="module")
+def kubelet(plane):
+    """Keeps every Node of `plane` Ready, and runs its pods. docs/sandbox.md lists the annotations that steer it."""
+    from tests.support.kubelet import KubeletThread
+
+    with KubeletThread(plane) as thread:
+        yield thread
+
+
 @pytest.fixture
 def namespace(api):
     """The name of a new namespace."""

@@ -205,6 +205,8 @@ class ControlPlane:
             "--kube-api-burst=1000",
             "--service-account-private-key-file=server.key",
             "--root-ca-file=server.crt",
+            # Simulated nodes then need no heartbeats, which for 5,000 of them would be 500 writes a second.
+            "--node-monitor-grace-period=8760h",
             # The default is a system folder, which it would create.
             "--flex-volume-plugin-dir=flex-volumes",
         ]

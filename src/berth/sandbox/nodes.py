@@ -1,0 +1,44 @@
+"""Simulated nodes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from berth.model.labels import ARCH, HOSTNAME, OS, ZONE
+from berth.sandbox.binaries import KUBERNETES_VERSION
+
+CPU = "4"
+MEMORY = "16Gi"
+
+
+def node_document(
+    name: str,
+    *,
+    arch: str = "amd64",
+    zone: str | None = None,
+    cpu: str = CPU,
+    memory: str = MEMORY,
+    labels: Mapping[str, str] | None = None,
+    resources: Mapping[str, Any] | None = None,
+    spec: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Return a Node as its kubelet would register it. It has no address, so `kubectl logs` dials nothing."""
+    labels = {HOSTNAME: name, ARCH: arch, OS: "linux", **({ZONE: zone} if zone else {}), **(labels or {})}
+    room = {"cpu": cpu, "memory": memory, "pods": "110", "ephemeral-storage": "100Gi", **(resources or {})}
+    system = {"architecture": labels[ARCH], "operatingSystem": labels[OS], "kubeletVersion": f"v{KUBERNETES_VERSION}"}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": labels},
+        "spec": dict(spec or {}),
+        "status": {"capacity": room, "allocatable": room, "nodeInfo": system},
+    }
+
+
+def generated_nodes(
+    count: int, architectures: Sequence[str], zones: Sequence[str], *, cpu: str = CPU, memory: str = MEMORY
+) -> Iterator[dict[str, Any]]:
+    """Deal nodes out in turn to the architectures, and each architecture's nodes in turn to the zones."""
+    for index in range(count):
+        round_number, place = divmod(index, len(architectures))
+        zone = zones[(round_number + place) % len(zones)]
+        yield node_document(f"node-{index + 1}", arch=architectures[place], zone=zone, cpu=cpu, memory=memory)
