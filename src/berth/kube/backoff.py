@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Backoff:
-    """Delays in seconds that double from `first` to `longest`, each cut by up to `jitter` so that retries spread out."""
+    """Delays in seconds that double from `first` to `longest`, each cut by up to `jitter` to spread retries."""
 
     first: float = 0.1
     longest: float = 30.0
