@@ -23,6 +23,11 @@ class Trust:
     certificate: str = ""
     key: str = field(default="", repr=False)
 
+    def __or__(self, other: "Trust") -> "Trust":
+        """The authorities of both, and the first client's pair."""
+        client = self if self.certificate else other
+        return replace(client, authorities=join_pem(self.authorities, other.authorities))
+
 
 @dataclass(frozen=True, slots=True)
 class Server:
@@ -190,18 +195,16 @@ class RegistryConfig:
 
     def _at(self, location: Reference, insecure: bool) -> Iterable[Endpoint]:
         own_host = DOCKER_HUB_API if location.host == DOCKER_HUB else location.host
-        for server in self.hosts.get(location.host) or self.hosts.get(ANY_HOST) or (Server(""),):
+        for server in self.hosts.get(location.host, self.hosts.get(ANY_HOST, (Server(""),))):
             own = server.host in ("", own_host, location.host)
             host = location.host if own else server.host
             if not _serves(server.serves, location) or self._rule_for(f"{host}/{location.path}").blocked:
                 continue
-            more = self.trust.get(host, Trust())
-            client = server.trust if server.trust.certificate else more
             server = replace(
                 server,
                 host=own_host if own else host,
                 insecure=server.insecure or (own and insecure),
-                trust=replace(client, authorities=join_pem(server.trust.authorities, more.authorities)),
+                trust=server.trust | self.trust.get(host, Trust()),
             )
             name = f"{host}/{server.prefix}{location.path}"
             yield Endpoint(server, location.path, location.version, name, "" if own else location.host)

@@ -1,0 +1,109 @@
+"""Turns architectures into node affinity, in the only ways that the API server lets a gated pod change."""
+
+from collections.abc import Iterable, Set
+
+from msgspec.structs import replace
+
+from berth.model.affinity import Affinity, NodeAffinity, PreferredSchedulingTerm
+from berth.model.architecture import ADDED_AFFINITY, RECORD_VERSION, AddedAffinity
+from berth.model.labels import ARCH, OS
+from berth.model.node import Taint, Toleration, untolerated
+from berth.model.pod import Pod
+from berth.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
+
+NO_SUPPORTED_ARCH = "multiarch.openshift.io/no-supported-arch"
+"""No node has this label. Requiring it stands for the empty `In` list, which the API server refuses."""
+
+_OS_LABELS = (OS, "beta.kubernetes.io/os")
+_WINDOWS_BUILD = "node.kubernetes.io/windows-build"
+
+
+def node_affinity(pod: Pod) -> NodeAffinity:
+    return (pod.spec.affinity and pod.spec.affinity.node_affinity) or NodeAffinity()
+
+
+def required_terms(pod: Pod) -> tuple[NodeSelectorTerm, ...]:
+    required = node_affinity(pod).required
+    return required.node_selector_terms if required else ()
+
+
+def operating_system(pod: Pod) -> str:
+    """Return the system that the pod asks for: linux, unless it says otherwise."""
+    spec = pod.spec
+    if spec.os and spec.os.name:
+        return spec.os.name
+    for label in _OS_LABELS:
+        if label in spec.node_selector:
+            return spec.node_selector[label]
+    terms = required_terms(pod)
+    only_windows = bool(terms) and all(
+        any(e.key in _OS_LABELS and e.accepts("windows") and not e.accepts("linux") for e in term.match_expressions)
+        for term in terms
+    )
+    return "windows" if only_windows or _WINDOWS_BUILD in spec.node_selector else "linux"
+
+
+def every_term_names_architecture(pod: Pod) -> bool:
+    """Empty terms match no node, so they do not count."""
+    terms = [term for term in required_terms(pod) if term != NodeSelectorTerm()]
+    return bool(terms) and all(_names(term, ARCH) for term in terms)
+
+
+def pinned(pod: Pod) -> bool:
+    """Whether the pod's author has already decided on its architecture."""
+    return ARCH in pod.spec.node_selector or every_term_names_architecture(pod)
+
+
+def prefers_architecture(pod: Pod) -> bool:
+    return any(_names(term.preference, ARCH) for term in node_affinity(pod).preferred)
+
+
+def constrained(pod: Pod, architectures: Set[str] | None, weights: Iterable[tuple[str, int]] = ()) -> Pod:
+    """Require one of the architectures, unless they are None, add weighted preferences, and record both."""
+    requirement, terms = None, required_terms(pod)
+    extended: tuple[int, ...] = ()
+    if architectures is not None:
+        requirement = _one_of(architectures) if architectures else Requirement(NO_SUPPORTED_ARCH, "Exists")
+        terms, extended = _extend(terms, requirement)
+    preferred = tuple(PreferredSchedulingTerm(weight, NodeSelectorTerm((_one_of({a}),))) for a, weight in weights)
+    if not extended and not preferred:
+        return pod
+    merged = NodeAffinity(NodeSelector(terms) if terms else None, node_affinity(pod).preferred + preferred)
+    record = AddedAffinity(RECORD_VERSION, requirement if extended else None, extended, preferred)
+    return replace(
+        pod,
+        metadata=replace(pod.metadata, annotations={**pod.metadata.annotations, ADDED_AFFINITY: str(record)}),
+        spec=replace(pod.spec, affinity=replace(pod.spec.affinity or Affinity(), node_affinity=merged)),
+    )
+
+
+def tolerating(pod: Pod, taint_keys: Iterable[str], architectures: Set[str]) -> Pod:
+    """Tolerate `key=architecture:NoSchedule` for each of the keys and architectures."""
+    taints = (Taint(key, architecture, "NoSchedule") for key in taint_keys for architecture in sorted(architectures))
+    added = tuple(Toleration(t.key, "Equal", t.value, t.effect) for t in untolerated(taints, pod.spec.tolerations))
+    return replace(pod, spec=replace(pod.spec, tolerations=pod.spec.tolerations + added)) if added else pod
+
+
+def _extend(
+    terms: tuple[NodeSelectorTerm, ...], requirement: Requirement
+) -> tuple[tuple[NodeSelectorTerm, ...], tuple[int, ...]]:
+    """Return the new terms and which of them changed.
+
+    Terms are alternatives, so each gets the requirement and none is added. An empty term may not be extended.
+    """
+    if not terms:
+        return (NodeSelectorTerm((requirement,)),), (0,)
+    open_to_it = [term != NodeSelectorTerm() and not _names(term, requirement.key) for term in terms]
+    merged = tuple(
+        replace(term, match_expressions=(*term.match_expressions, requirement)) if extend else term
+        for term, extend in zip(terms, open_to_it, strict=True)
+    )
+    return merged, tuple(position for position, extend in enumerate(open_to_it) if extend)
+
+
+def _one_of(architectures: Set[str]) -> Requirement:
+    return Requirement(ARCH, "In", tuple(sorted(architectures)))
+
+
+def _names(term: NodeSelectorTerm, key: str) -> bool:
+    return any(expression.key == key for expression in term.match_expressions)
