@@ -1,0 +1,342 @@
+"""The client, informers, events and the Lease, on one real API server."""
+
+import asyncio
+import threading
+
+import aiohttp
+import pytest
+from aiohttp import web
+
+from berth.errors import BerthError, InputError
+from berth.kube import client as client_module
+from berth.kube.access import EVENT_PERMISSION, READ, allow, lease_permissions, missing
+from berth.kube.client import Client, Patch
+from berth.kube.errors import AlreadyExists, Conflict, Forbidden, NotFound, NotLeader, NotSent, Unreachable
+from berth.kube.events import EventRecorder
+from berth.kube.informer import LISTS, Informer
+from berth.kube.kubeconfig import find_cluster
+from berth.kube.lease import Candidate, LeaseSettings
+from berth.kube.resources import Resource, metadata_of, raw
+from berth.kube.service import Service
+from berth.model.meta import Object
+from berth.model.node import Node
+from berth.model.pod import Pod
+from tests.support.api import crd
+from tests.support.objects import node, pod
+from tests.support.processes import free_port
+from tests.support.waiting import until
+
+
+def changes_of(store):
+    """Return a list that grows by "+name", "~name" or "-name" at each change."""
+    seen = []
+    store.on_change(lambda old, new: seen.append(f"-{old.name}" if new is None else f"{'~' if old else '+'}{new.name}"))
+    return seen
+
+
+class TestClient:
+    async def test_reads_objects_as_structs_json_or_metadata(self, client, namespace):
+        created = await client.create(Pod, pod("web", namespace=namespace, cpu=1))
+        assert await client.get(Pod, created.key) == created
+        (document,) = await client.list(raw(Pod), namespace)
+        assert (document["kind"], document["spec"]["dnsPolicy"]) == ("Pod", "ClusterFirst")
+        assert await client.list(metadata_of(Pod), namespace) == [Object(created.metadata)]
+        assert await client.find(Pod, f"{namespace}/absent") is None
+
+    async def test_lists_in_pages(self, client, api, namespace, monkeypatch):
+        monkeypatch.setattr(client_module, "PAGE_SIZE", 2)
+        api.create_all(pod(f"p{i}", namespace=namespace, labels={"odd": str(i % 2)}) for i in range(5))
+        assert [len(page.items) async for page in client.pages(Pod, namespace)] == [2, 2, 1]
+        assert [each.name for each in await client.list(Pod, namespace, labels="odd=0")] == ["p0", "p2", "p4"]
+
+    @pytest.mark.parametrize(
+        ("patch", "how"),
+        [
+            ({"metadata": {"labels": {"a": "b"}}}, Patch.MERGE),
+            ({"metadata": {"labels": {"a": "b"}}}, Patch.STRATEGIC),
+            ([{"op": "add", "path": "/metadata/labels", "value": {"a": "b"}}], Patch.JSON),
+        ],
+    )
+    async def test_a_conditional_patch_fails_once_the_object_has_changed(self, client, namespace, patch, how):
+        before = await client.create(Pod, pod("web", namespace=namespace))
+        after = await client.patch(Pod, before.key, patch, how=how, unchanged=before)
+        assert after.metadata.labels == {"a": "b"}
+        with pytest.raises(Conflict):
+            await client.patch(Pod, before.key, patch, how=how, unchanged=before)
+
+    async def test_errors_have_types(self, client, namespace):
+        created = await client.apply(Pod, pod("web", namespace=namespace))
+        with pytest.raises(AlreadyExists):
+            await client.create(Pod, pod("web", namespace=namespace))
+        with pytest.raises(Conflict):
+            await client.delete(Pod, created.key, uid="another")
+        assert await client.delete(Pod, created.key, uid=created.metadata.uid)
+        assert not await client.delete(Pod, created.key)
+        with pytest.raises(NotFound, match='pods "web" not found'):
+            await client.get(Pod, created.key)
+
+    @pytest.mark.parametrize("key", ["web", "default/", "default/..", "default/web/exec", "../web"])
+    async def test_a_name_cannot_reach_another_path(self, client, key):
+        with pytest.raises(InputError):
+            await client.delete(Pod, key)
+
+    async def test_discovery(self, client):
+        assert await client.versions("autoscaling") == ["autoscaling/v2", "autoscaling/v1"]
+        assert await client.versions("absent.example") == await client.resources("absent.example/v1") == []
+        assert Resource("v1", "nodes", "Node", namespaced=False) in await client.resources("v1")
+
+    async def test_a_write_with_no_answer_is_not_taken_for_refused(self, plane, api, proxy, namespace):
+        async with Client(find_cluster(proxy.kubeconfig(plane))) as client:
+            await client.list(Pod, namespace)
+            proxy.hang(replies_only=True)
+            call = asyncio.create_task(client.create(Pod, pod("web", namespace=namespace)))
+            await until(lambda: api.get("Pod", "web", namespace))
+            proxy.cut()
+            with pytest.raises(Unreachable) as raised:
+                await call
+        assert not raised.value.refused
+
+    async def test_a_fence_holds_back_writes_but_not_reads(self, client, namespace):
+        def fence():
+            raise NotLeader("no")
+
+        with pytest.raises(NotSent):
+            await client.fenced(fence).create(Pod, pod("web", namespace=namespace))
+        assert await client.fenced(fence).list(Pod, namespace) == []
+
+    async def test_names_the_missing_permissions(self, api, namespace):
+        rules = [allow(Pod, "list").rule(), allow(Pod, "create", subresource="binding").rule()]
+        needed = [allow(Pod, *READ), allow(Pod, "create", subresource="binding"), allow(Node, "get", names=["a"])]
+        async with Client(find_cluster(api.service_account_kubeconfig("weak", rules, namespace))) as client:
+            assert [str(each) for each in await missing(client, needed)] == ["watch pods", "get nodes a"]
+
+
+class TestInformer:
+    async def test_follows_changes_with_indexes_and_views(self, client, api, namespace, background):
+        api.create(pod("a", namespace=namespace, labels={"app": "x"}))
+        pods = Informer(client, Pod, namespace)
+        by_app = pods.index(lambda each: each.metadata.labels.values())
+        everything, only_y = changes_of(pods), changes_of(pods.where(lambda each: "y" in each.metadata.labels.values()))
+        background(pods.run())
+        await pods.wait_synced()
+        assert [each.name for each in by_app["x"]] == ["a"]
+        for app in "yz":
+            api.patch("Pod", "a", {"metadata": {"labels": {"app": app}}}, namespace)
+        api.create(pod("b", namespace=namespace))
+        await until(lambda: everything == ["+a", "~a", "~a", "+b"])
+        assert only_y == ["+a", "-a"]
+        assert [app in by_app for app in "xyz"] == [False, False, True]
+
+    async def test_a_silent_connection_is_dropped_and_resumed(self, plane, api, proxy, namespace, background):
+        async with Client(find_cluster(proxy.kubeconfig(plane))) as client:
+            pods = Informer(client, Pod, namespace, silence=1.5)
+            background(pods.run())
+            await pods.wait_synced()
+            api.create(pod("before", namespace=namespace))
+            await until(lambda: len(pods) == 1)
+            proxy.hang()
+            api.create(pod("meanwhile", namespace=namespace))
+            await until(lambda: pods.stale)
+            proxy.restore()
+            await until(lambda: len(pods) == 2 and not pods.stale)
+
+    async def test_an_expired_watch_reports_what_happened_meanwhile(self, plane, api, proxy, namespace, background):
+        api.create_all(pod(name, namespace=namespace) for name in ("gone", "same", "twin"))
+        async with Client(find_cluster(proxy.kubeconfig(plane))) as client:
+            pods = Informer(client, Pod, namespace)
+            background(pods.run())
+            await pods.wait_synced()
+            seen, lists = changes_of(pods), LISTS.labels("pods")._value.get()
+            seen.clear()
+            proxy.cut()
+            for name in ("gone", "twin"):
+                api.delete("Pod", name, namespace)
+            api.create_all(pod(name, namespace=namespace) for name in ("new", "twin"))
+            plane.restart_api_server()  # Its watch cache starts afresh, with no history.
+            proxy.restore()
+            await until(lambda: seen == ["+new", "-twin", "+twin", "-gone"])
+            assert LISTS.labels("pods")._value.get() == lists + 1
+
+    async def test_an_optional_kind_may_come_later_and_hold_bad_objects(self, client, api, namespace, background):
+        class Widget(Object, frozen=True):
+            API_VERSION = "example.test/v1"
+            PLURAL = "widgets"
+            size: int = 0
+
+        def widget(name, size):
+            metadata = {"name": name, "namespace": namespace}
+            return {"apiVersion": Widget.API_VERSION, "kind": "Widget", "metadata": metadata, "size": size}
+
+        widgets = Informer(client, Widget, optional=True, recheck=0.1)
+        background(widgets.run())
+        await widgets.wait_synced()
+        assert (widgets.available, widgets.stale, type(widgets.problem)) == (False, False, NotFound)
+        api.install_crd(crd("example.test", "Widget", "widgets"))
+        api.apply(widget("bad", "huge"), widget("good", 1))
+        await until(lambda: list(widgets) == [f"{namespace}/good"])
+        assert "size: expected `int`" in widgets.undecodable[f"{namespace}/bad"]
+        api.apply(widget("bad", 2))
+        await until(lambda: len(widgets) == 2 and not widgets.undecodable)
+
+    async def test_a_forbidden_kind_never_counts_as_synced(self, api, namespace, background):
+        async with Client(find_cluster(api.service_account_kubeconfig("weak", (), namespace))) as client:
+            nodes = Informer(client, Node)
+            background(nodes.run())
+            await until(lambda: isinstance(nodes.problem, Forbidden))
+            assert not nodes.synced
+
+
+class TestEvents:
+    async def test_repeats_become_one_series(self, client, api, namespace, background):
+        web_pod = await client.create(Pod, pod("web", namespace=namespace))
+        events = EventRecorder(client, "tester", series_interval=0.05)
+        background(events.run())
+        events.record(web_pod, "Stuck", "é" * 1000, warning=True)
+        await until(lambda: api.list("Event", namespace))
+        for _ in range(99):
+            events.record(web_pod, "Stuck", "é" * 1000, warning=True)
+        await until(lambda: api.list("Event", namespace)[0].get("series", {}).get("count") == 100)
+        (event,) = api.list("Event", namespace)
+        assert (event["type"], event["message"]) == ("Warning", "é" * 510 + " ...")
+        assert event["involvedObject"]["uid"] == web_pod.metadata.uid
+
+    async def test_a_flush_writes_what_was_held_back(self, client, api, background):
+        events = EventRecorder(client, "tester")
+        events.busy = lambda: True
+        background(events.run())
+        events.record(api.create(node("eventful")), "Seen", "outside any namespace")
+        await events.flush(60)
+        assert len(api.list("Event", "default", fields="involvedObject.name=eventful")) == 1
+
+
+def lease(namespace, **timing):
+    return LeaseSettings("leader", namespace, **{"duration": 60, "renew_deadline": 50, "retry_period": 0.05, **timing})
+
+
+class TestLease:
+    async def test_waits_out_a_silent_holder_by_its_own_clock(self, client, api, namespace):
+        spec = {"holderIdentity": "x", "leaseDurationSeconds": 1, "renewTime": "2999-01-01T00:00:00.000000Z"}
+        metadata = {"name": "leader", "namespace": namespace, "labels": {"kept": "yes"}}
+        api.create({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec})
+        await Candidate(client, lease(namespace, identity="me")).acquire()
+        taken = api.get("Lease", "leader", namespace)
+        assert (taken["spec"]["holderIdentity"], taken["metadata"]["labels"]) == ("me", {"kept": "yes"})
+
+    async def test_takes_turns_with_client_go(self, plane, client, api, namespace, background):
+        def holder():
+            return api.get("Lease", "leader", namespace)["spec"]["holderIdentity"]
+
+        ours = Candidate(client, lease(namespace, identity="berth"))
+        await ours.acquire()
+        holding = background(ours.hold())
+        timing = {"leaseDuration": "3s", "renewDeadline": "2.5s", "retryPeriod": "100ms"}
+        election = {"leaderElect": True, "resourceNamespace": namespace, "resourceName": "leader", **timing}
+        theirs = plane.start_scheduler({"leaderElection": election, "profiles": [{"schedulerName": "nobody"}]})
+        await until(lambda: "attempting to acquire leader lease" in theirs.tail(50).lower())
+        assert holder() == "berth"
+        holding.cancel()
+        await ours.release()
+        await until(lambda: holder() not in ("", "berth"))
+        successor = Candidate(client, lease(namespace, identity="berth"))
+        acquiring = background(successor.acquire())
+        await until(lambda: successor.holder)
+        theirs.end()
+        await acquiring
+        assert api.get("Lease", "leader", namespace)["spec"]["leaseTransitions"] == 2
+
+    async def test_a_leader_that_cannot_renew_stops_acting(self, plane, proxy, namespace):
+        async with Client(find_cluster(proxy.kubeconfig(plane))) as client:
+            candidate = Candidate(client, lease(namespace, renew_deadline=1))
+            await candidate.acquire()
+            proxy.hang()
+            await candidate.hold()
+            with pytest.raises(NotLeader):
+                candidate.check()
+
+    def test_timings_must_be_in_order(self):
+        with pytest.raises(InputError, match="must exceed its renew deadline"):
+            LeaseSettings("a", "b", duration=5)
+
+
+class TestService:
+    async def test_one_replica_leads_and_hands_over_when_stopped(self, api, namespace, background):
+        rules = [each.rule() for each in (*lease_permissions(namespace, "leader"), EVENT_PERMISSION)]
+        connection = find_cluster(api.service_account_kubeconfig("part", rules, namespace))
+        story = []
+
+        def replica(name):
+            async def control(context):
+                story.append(f"{name} leads")
+                try:
+                    await asyncio.Event().wait()
+                finally:
+                    context.fence()
+                    story.append(f"{name} stops")
+
+            service = Service("part", connection, lease=lease(namespace))
+            return background(service.run(lambda context: context.lead(control)))
+
+        first = replica("a")
+        await until(lambda: story)
+        replica("b")
+        first.cancel()
+        await until(lambda: story == ["a leads", "a stops", "b leads"], timeout=50)
+
+    async def test_a_deposed_leader_is_fenced_and_stands_again(self, plane, api, namespace, background):
+        terms = []
+
+        async def control(context):
+            terms.append(context)
+            await asyncio.Event().wait()
+
+        service = Service("part", find_cluster(plane.kubeconfig), lease=lease(namespace))
+        background(service.run(lambda context: context.lead(control)))
+        await until(lambda: terms)
+        api.patch("Lease", "leader", {"spec": {"holderIdentity": "x", "leaseDurationSeconds": 1}}, namespace)
+        await until(lambda: len(terms) == 2)
+        with pytest.raises(NotLeader):
+            await terms[0].client.create(Pod, pod("late", namespace=namespace))
+        await terms[1].client.create(Pod, pod("late", namespace=namespace))
+
+    async def test_serves_health_and_added_routes(self, plane, background):
+        address, problem = f"127.0.0.1:{free_port()}", ["warming up"]
+
+        async def echo(body):
+            return web.Response(text=f"{body.decode()} on {threading.current_thread().name}")
+
+        async def run(context):
+            context.informer(Node)
+            context.ready_when(lambda: problem[0])
+            context.route("POST", "/echo", echo)
+            await context.synced()
+            await asyncio.Event().wait()
+
+        async def call(path, method="GET", data=None):
+            try:
+                async with aiohttp.request(method, f"http://{address}{path}", data=data) as response:
+                    return response.status, await response.text()
+            except aiohttp.ClientConnectionError:
+                return None
+
+        async def readiness_is(want):
+            return await call("/readyz") == want
+
+        background(Service("part", find_cluster(plane.kubeconfig), address).run(run))
+        await until(lambda: readiness_is((503, "warming up\n")))
+        problem[0] = None
+        assert await call("/readyz") == await call("/healthz") == (200, "ok\n")
+        assert await call("/echo", "POST", b"hello") == (200, "hello on MainThread")
+        assert 'berth_informer_lists_total{resource="nodes"}' in (await call("/metrics"))[1]
+        with pytest.raises(InputError, match=r"cannot listen on .*: Address already in use"):
+            await Service("twin", None, address).run(run)
+
+    async def test_a_failed_background_task_ends_the_part(self):
+        async def fail():
+            raise BerthError("broken")
+
+        async def control(context):
+            context.spawn(fail())
+            await asyncio.Event().wait()
+
+        with pytest.raises(BerthError, match="broken"):
+            await Service("part", None).run(lambda context: context.lead(control))
