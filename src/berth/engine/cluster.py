@@ -1,0 +1,128 @@
+"""The cluster's state, and trials on it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+
+from berth.engine.catalog import Catalog
+from berth.engine.census import Census
+from berth.engine.nodes import NodeTable
+from berth.engine.shape import PodRecord, Shapes
+from berth.model.meta import Object
+from berth.model.node import Node
+
+
+class Change(NamedTuple):
+    """An object before and after; None where it did not exist, or took no room."""
+
+    old: Object | PodRecord | None
+    new: Object | PodRecord | None
+
+
+class Cluster:
+    """What plugins read: `nodes`, the `census` of placed pods, and the `catalog` of other objects."""
+
+    def __init__(self) -> None:
+        self.nodes = NodeTable()
+        self.census = Census(self.nodes)
+        self.catalog = Catalog()
+        self.shapes = Shapes()
+        self.pods: dict[str, PodRecord] = {}
+        """The placed and the nominated pods."""
+        self.nominees: dict[str, dict[str, PodRecord]] = {}
+        """By node name."""
+        self.reservations: dict[str, dict[str, PodRecord]] = {}
+        """By claim, the assumed pods that have settled how it will be bound."""
+        self.version = 0
+        """Rises at every change."""
+        self._on_node: dict[str, dict[str, PodRecord]] = {}
+        """By node name, known or not: a pod is counted as soon as its node arrives."""
+        self._undo: list[Callable[[], object]] | None = None
+
+    def pods_on(self, node: str) -> Iterable[PodRecord]:
+        return self._on_node.get(node, {}).values()
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        outer = self._undo
+        steps = self._undo = []
+        try:
+            yield
+        finally:
+            self._undo = None
+            for step in reversed(steps):
+                step()
+            self._undo = outer
+
+    def set_node(self, name: str, node: Node | None) -> Change:
+        old = self.nodes.get(name)
+        if node is not None:
+            slot = self.nodes.put(node)
+            for pod in self.pods_on(name) if old is None else ():
+                self._count(pod, slot)
+        elif old is not None:
+            for pod in self.pods_on(name):
+                self._uncount(pod)
+            self.nodes.drop(name)
+        self._changed(self.set_node, name, old)
+        return Change(old, node)
+
+    def set_pod(self, key: str, pod: PodRecord | None) -> Change:
+        """Store a placed or nominated pod, or with None remove one."""
+        old = self.pods.pop(key, None)
+        if old is not None:
+            if node := old.pod.spec.node_name:
+                self.lift(old, node)
+            else:
+                _unfile(self.nominees, old.nominated_node, key)
+            for binding in old.bindings:
+                _unfile(self.reservations, binding.claim, key)
+        if pod is not None:
+            self.pods[key] = pod
+            if node := pod.pod.spec.node_name:
+                self.land(pod, node)
+            else:
+                self.nominees.setdefault(pod.nominated_node, {})[key] = pod
+            for binding in pod.bindings:
+                self.reservations.setdefault(binding.claim, {})[key] = pod
+        self._changed(self.set_pod, key, old)
+        return Change(old, pod)
+
+    def set_object(self, kind: type[Object], key: str, obj: Object | None) -> Change:
+        old = self.catalog.set(kind, key, obj)
+        self._changed(self.set_object, kind, key, old)
+        return Change(old, obj)
+
+    def land(self, pod: PodRecord, node: str) -> None:
+        """Count a pod on a node. No trial records this, so a dry run must `lift` it again."""
+        self._on_node.setdefault(node, {})[pod.key] = pod
+        slot = self.nodes.slot_of.get(node)
+        if slot is not None:
+            self._count(pod, slot)
+
+    def lift(self, pod: PodRecord, node: str) -> None:
+        _unfile(self._on_node, node, pod.key)
+        if pod.slot >= 0:
+            self._uncount(pod)
+
+    def _count(self, pod: PodRecord, slot: int) -> None:
+        pod.slot = slot
+        self.nodes.charge(slot, pod.shape, 1)
+        self.census.add(pod)
+
+    def _uncount(self, pod: PodRecord) -> None:
+        self.census.remove(pod)
+        self.nodes.charge(pod.slot, pod.shape, -1)
+        pod.slot = -1
+
+    def _changed(self, setter: Callable[..., object], *previous: object) -> None:
+        self.version += 1
+        if self._undo is not None:
+            self._undo.append(partial(setter, *previous))
+
+
+def _unfile(index: dict[str, dict[str, PodRecord]], name: str, key: str) -> None:
+    del index[name][key]
+    if not index[name]:
+        del index[name]

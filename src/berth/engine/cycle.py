@@ -1,0 +1,189 @@
+"""One pod's scheduling cycle, in stages that can be called apart so that an extender's call fits between them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berth.engine import preemption
+from berth.engine.arrays import Ints, Mask
+from berth.engine.cluster import Cluster
+from berth.engine.decision import Decision, Failure, NodeVerdict, Preemption
+from berth.engine.filtering import EXTENDER, Diagnosis, Filtering
+from berth.engine.nodes import name_hash
+from berth.engine.plugin import Event, Trigger
+from berth.engine.profile import Profile
+from berth.engine.shape import PodRecord
+
+_NO_NODES = "no nodes available to schedule pods"
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Cycle:
+    """Filters when it is made. The cluster must not change while it is in use."""
+
+    def __init__(self, cluster: Cluster, profile: Profile, pod: PodRecord, seed: int, among: Mask | None) -> None:
+        self._cluster = cluster
+        self._profile = profile
+        self._pod = pod
+        self._seed = seed
+        self._filtering = Filtering(cluster, profile, pod, among)
+
+    @property
+    def passing(self) -> Mask:
+        """The feasible nodes, by slot."""
+        return self._filtering.passing
+
+    @property
+    def fits(self) -> bool:
+        return bool(self.passing.any())
+
+    def feasible_nodes(self) -> list[str]:
+        return [self._cluster.nodes[slot].name for slot in self.passing.nonzero()[0].tolist()]
+
+    def reject(self, reasons: Mapping[str, str], *, unresolvable: bool = False) -> None:
+        """Rule out feasible nodes for an extender. A reason may be empty."""
+        self._filtering.reject(reasons, unresolvable=unresolvable)
+
+    def scores(self, slots: NDArray[np.intp], only: Collection[str] | None = None) -> dict[str, Ints | int]:
+        """Return each plugin's weighted scores for the slots; one number where they all score alike."""
+        cluster, pod = self._cluster, self._pod
+        weighted: dict[str, Any] = {}
+        for name, plugin, weight in self._profile.scorers:
+            if (only is None or name in only) and (state := plugin.pre_score(cluster, pod, slots)) is not None:
+                scores = plugin.normalise(state, plugin.score(cluster, pod, state, slots))
+                weighted[name] = scores if weight == 1 else scores * np.int64(weight)
+        return weighted
+
+    def choose(self, extra_scores: Mapping[str, int] | None = None) -> Decision:
+        """Pick the best feasible node; `extra_scores` are the extenders' weighted ones. There must be a node."""
+        nodes = self._cluster.nodes
+        nominated = nodes.slot_of.get(self._pod.nominated_node)
+        if nominated is not None and self.passing[nominated]:
+            return self._take(nominated)
+        slots = self.passing.nonzero()[0]
+        if len(slots) > 1:
+            totals = np.zeros(len(slots), np.int64)
+            for scores in self.scores(slots).values():
+                if isinstance(scores, np.ndarray):
+                    totals += scores.astype(np.int64, copy=False)
+            if extra_scores:
+                totals += [extra_scores.get(nodes[slot].name, 0) for slot in slots.tolist()]
+            slots = slots[totals == totals.max()]
+        return self._take(int(slots[self._lots(slots).argmin()] if len(slots) > 1 else slots[0]))
+
+    def take(self, node: str) -> Decision:
+        """Settle on a feasible node of the caller's choice."""
+        slot = self._cluster.nodes.slot_of[node]
+        if not self.passing[slot]:
+            raise ValueError(f"{self._pod.key} does not fit {node}")
+        return self._take(slot)
+
+    def preemption_candidates(self) -> list[Preemption]:
+        """With no feasible node, return the nodes that preemption could free, for extenders to narrow."""
+        return self._search.candidates if isinstance(self._search, preemption.Search) else []
+
+    def fail(self, candidates: Sequence[Preemption] | None = None, *, preempt: bool = True) -> Decision:
+        """With no feasible node, say why, and choose among the preemption candidates (by default, all of them)."""
+        diagnosis, count = self._diagnosis, len(self._cluster.nodes)
+        refusal = self._filtering.refusal
+        summary = _sentence(count, refusal[1].reason if refusal else _items(diagnosis.reasons)) if count else _NO_NODES
+        plugins, chosen, suffix, searched = set(diagnosis.plugins), None, "", False
+        if preempt and count:
+            candidates = self.preemption_candidates() if candidates is None else candidates
+            chosen = preemption.least_harmful(candidates) if candidates else None
+            suffix = "" if chosen else self._suffix()
+            if isinstance(self._search, preemption.Search):
+                plugins |= self._search.plugins
+                searched = True
+        states = {name: state for name, state in self._filtering.states.items() if name in plugins}
+        tests = (self._profile.plugins[name].node_test(self._pod, state) for name, state in states.items())
+        failure = Failure(
+            summary=summary,
+            message=f"{summary} {suffix}" if suffix else summary,
+            reasons={refusal[1].reason: count} if refusal else dict(diagnosis.reasons),
+            plugins=frozenset(diagnosis.plugins),
+            resolvable=bool(diagnosis.resolvable.any()),
+            preemption=chosen,
+            clears_nomination=searched and chosen is None,
+            triggers=self._triggers(plugins, states),
+            node_tests=tuple(test for test in tests if test is not None),
+        )
+        return Decision(self._pod, failure=failure)
+
+    def verdicts(self) -> list[NodeVerdict]:
+        """Return every node's objections or scores, by name."""
+        nodes = self._cluster.nodes
+        verdicts = [
+            NodeVerdict(nodes[slot].name, tuple(found), {}) for slot, found in self._filtering.objections().items()
+        ]
+        slots = self.passing.nonzero()[0]
+        scores = self.scores(slots) if len(slots) else {}
+        columns = {name: np.broadcast_to(each, len(slots)).astype(np.int64).tolist() for name, each in scores.items()}
+        for position, slot in enumerate(slots.tolist()):
+            verdicts.append(NodeVerdict(nodes[slot].name, (), {name: each[position] for name, each in columns.items()}))
+        return sorted(verdicts, key=lambda verdict: verdict.name)
+
+    @cached_property
+    def _diagnosis(self) -> Diagnosis:
+        return self._filtering.diagnose()
+
+    @cached_property
+    def _search(self) -> preemption.Search | str | None:
+        """What preemption finds, or why the pod is not eligible, or None if it does not run."""
+        post_filters = self._profile.post_filters
+        if "DefaultPreemption" not in post_filters or (self._filtering.refusal and "DynamicResources" in post_filters):
+            return None
+        resolvable = self._diagnosis.resolvable
+        if obstacle := preemption.ineligibility(self._cluster, self._pod, resolvable):
+            return obstacle
+        slots = resolvable.nonzero()[0]
+        if min(self._cluster.census.priorities, default=0) < self._pod.shape.priority:
+            slots = slots[self._lots(slots).argsort()]
+        return preemption.search(self._cluster, self._pod, self._filtering.filters, slots, self._profile.preemption)
+
+    def _suffix(self) -> str:
+        """Return what upstream's post-filters add to the message when they find no victims."""
+        refusal, parts = self._filtering.refusal, []
+        for name in self._profile.post_filters:
+            if name == "DynamicResources":
+                if refusal:
+                    # Upstream's plugin misses its state after an earlier refusal, and its error ends the message.
+                    return "" if refusal[0] == name else "not found"
+                parts.append("no new claims to deallocate")
+            elif isinstance(self._search, preemption.Search):
+                parts.append(f"preemption: {_sentence(len(self._cluster.nodes), _items(self._search.reasons))}")
+            elif self._search:
+                parts.append(f"preemption: {self._search}")
+        return ", ".join(parts)
+
+    def _triggers(self, plugins: set[str], states: Mapping[str, object]) -> frozenset[Trigger]:
+        if EXTENDER in plugins:
+            return frozenset(map(Trigger, Event))
+        triggers = set() if self._filtering.refusal else {Trigger(Event.NODE_ADDED, local=True)}
+        if self._filtering.met_nominees:
+            triggers.add(Trigger(Event.NOMINATION_ENDED, local=True))
+        for name, state in states.items():
+            triggers.update(self._profile.plugins[name].retry_on(self._pod, state))
+        return frozenset(triggers)
+
+    def _take(self, slot: int) -> Decision:
+        cluster = self._cluster
+        filters = self._filtering.filters if self._pod.volumes else ()
+        bindings = tuple(each for _, plugin, state in filters for each in plugin.reserve(cluster, state, slot))
+        return Decision(self._pod, cluster.nodes[slot].name, bindings=bindings)
+
+    def _lots(self, slots: NDArray[np.intp]) -> NDArray[np.uint64]:
+        """Draw a lot for each node. It depends on names and the seed alone, not on the order in which things came."""
+        salt = np.uint64(name_hash(f"{self._seed} {self._pod.key}"))
+        return (self._cluster.nodes.name_hashes[slots] ^ salt) * _MIXER
+
+
+def _items(reasons: Mapping[str, int]) -> str:
+    return ", ".join(sorted(f"{number} {reason}" for reason, number in reasons.items() if number))
+
+
+def _sentence(nodes: int, body: str) -> str:
+    return f"0/{nodes} nodes are available:" + (f" {body}." if body else "")

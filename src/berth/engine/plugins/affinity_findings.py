@@ -1,0 +1,81 @@
+"""Why a node fails inter-pod affinity, in words: the term, and the pod that is in the way or missing."""
+
+from collections.abc import Callable, Iterable
+from functools import cache, reduce
+from operator import and_
+
+from berth.engine.arrays import DomainCounts
+from berth.engine.cluster import Cluster
+from berth.engine.matching import PodSelector
+from berth.engine.plugin import Finding
+from berth.engine.shape import PodRecord
+from berth.engine.terms import Term
+
+_Explainer = Callable[[int], Iterable[Finding]]
+
+
+def lazily(prepare: Callable[..., _Explainer], *arguments: object) -> _Explainer:
+    """Put off an explainer's preparation, which walks pods, until somebody asks for an explanation."""
+    prepared: list[_Explainer] = []
+
+    def explain(slot: int) -> Iterable[Finding]:
+        if not prepared:
+            prepared.append(prepare(*arguments))
+        return prepared[0](slot)
+
+    return explain
+
+
+def explain_affinity(
+    cluster: Cluster, term: Term, selector: PodSelector, wanted: list[tuple[Term, PodSelector]]
+) -> _Explainer:
+    """Explain one of the `wanted` terms, all of which a single pod has to match."""
+    alone = {
+        each: DomainCounts(cluster.nodes.label(each.topology_key), cluster.census.count(pods).per_node)
+        for each, pods in wanted
+    }
+    rule = f"pod affinity needs a pod with {term.selector} in the same {term.topology_key}"
+    apart = Finding(
+        f"its {len(wanted)} pod affinity terms are each met, but by no single pod",
+        f"one pod must have {reduce(and_, (each.selector for each in alone))}",
+    )
+
+    def explain(slot: int) -> Iterable[Finding]:
+        here = slice(slot, slot + 1)
+        domain = cluster.nodes[slot].metadata.labels.get(term.topology_key)
+        if domain is None:
+            yield Finding(rule, "no such label")
+        elif all(counts.at(here)[0] for counts in alone.values()):
+            yield apart
+        elif not alone[term].at(here)[0]:
+            yield Finding(rule, f"none in {domain}" if alone[term].by_domain.any() else _nowhere(selector))
+
+    return explain
+
+
+def explain_anti_affinity(cluster: Cluster, term: Term, selector: PodSelector) -> _Explainer:
+    return _naming_blockers(cluster, f"its anti-affinity to {term}", term, cluster.census.pods(selector))
+
+
+def explain_objection(cluster: Cluster, term: Term) -> _Explainer:
+    rule = f"another pod's anti-affinity to {term}"
+    return _naming_blockers(cluster, rule, term, cluster.census.holders((term, 0)))
+
+
+def _nowhere(selector: PodSelector) -> str:
+    names = sorted(selector.namespaces or ())
+    return f"there is none in namespace {', '.join(names)}" if 0 < len(names) <= 3 else "there is none"
+
+
+def _naming_blockers(cluster: Cluster, rule: str, term: Term, blockers: Iterable[PodRecord]) -> _Explainer:
+    codes = cluster.nodes.label(term.topology_key).codes
+    by_domain: dict[int, list[str]] = {}
+    for blocker in blockers:
+        by_domain.setdefault(codes.item(blocker.slot), []).append(blocker.key)
+
+    @cache
+    def finding(code: int) -> Finding:
+        keys = by_domain[code]
+        return Finding(rule, f"blocked by {min(keys)}" + (f" and {len(keys) - 1} more" if len(keys) > 1 else ""))
+
+    return lambda slot: [finding(codes.item(slot))]

@@ -1,0 +1,39 @@
+"""ImageLocality: prefers nodes that already have the pod's images."""
+
+from functools import partial
+
+import numpy as np
+
+from berth.engine.arrays import Ints, Slots
+from berth.engine.cluster import Cluster
+from berth.engine.nodes import NodeTable
+from berth.engine.plugin import MAX_SCORE, Plugin
+from berth.engine.shape import PodRecord
+
+_WORTHLESS_BYTES = 23 * 2**20
+_BEST_BYTES_A_CONTAINER = 1000 * 2**20
+
+
+class ImageLocality(Plugin):
+    def score(self, cluster: Cluster, pod: PodRecord, state: bool, slots: Slots) -> Ints | int:
+        nodes, spec = cluster.nodes, pod.shape.spec
+        images = tuple(_with_tag(container.image) for container in spec.init_containers + spec.containers)
+        if nodes.images.keys().isdisjoint(images):
+            return 0
+        return nodes.cached(("images", images), partial(_score, nodes, images))[slots]
+
+
+def _with_tag(image: str) -> str:
+    return image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
+
+
+def _score(nodes: NodeTable, images: tuple[str, ...]) -> Ints:
+    best = _BEST_BYTES_A_CONTAINER * len(images)
+    present = np.zeros(nodes.size, np.int64)
+    for image in images:
+        if sizes := nodes.images.get(image):
+            # Upstream keeps the size from the first node that it hears of, and it hears of them by name.
+            worth = int(sizes[min(sizes)] * (len(sizes) / len(nodes)))
+            present += nodes.named(sizes) * min(max(worth, 0), best)
+    useful = present.clip(_WORTHLESS_BYTES, best) - _WORTHLESS_BYTES
+    return np.asarray(MAX_SCORE * useful // (best - _WORTHLESS_BYTES), np.int32)

@@ -1,0 +1,199 @@
+"""NodeResourcesFit: the pod's requests must fit, and the node's fullness scores it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Annotated, Literal
+
+import numpy as np
+from msgspec import Meta
+
+from berth.engine.arrays import Ints, Mask, Slots
+from berth.engine.cluster import Cluster
+from berth.engine.nodes import NodeTable
+from berth.engine.plugin import MAX_SCORE, Event, Finding, Ledger, NodeTest, Plugin, PluginArgs, Rejection, Trigger
+from berth.engine.shape import PodRecord
+from berth.errors import InputError
+from berth.model.quantity import format_amount
+from berth.model.requests import is_extended, is_scalar
+
+Requests = dict[str, int]
+
+
+class ResourceWeight(PluginArgs, frozen=True):
+    name: str
+    weight: Annotated[int, Meta(ge=0, le=100)] = 1
+
+
+class ShapePoint(PluginArgs, frozen=True):
+    utilization: Annotated[int, Meta(ge=0, le=100)] = 0
+    score: Annotated[int, Meta(ge=0, le=10)] = 0
+
+
+class RatioArgs(PluginArgs, frozen=True):
+    shape: tuple[ShapePoint, ...] = ()
+
+
+class ScoringStrategy(PluginArgs, frozen=True):
+    type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"]
+    resources: tuple[ResourceWeight, ...] = ()
+    requested_to_capacity_ratio: RatioArgs = RatioArgs()
+
+
+class FitArgs(PluginArgs, frozen=True):
+    ignored_resources: tuple[str, ...] = ()
+    ignored_resource_groups: tuple[str, ...] = ()
+    scoring_strategy: ScoringStrategy = ScoringStrategy("LeastAllocated")
+
+
+DEFAULT_RESOURCES = (ResourceWeight("cpu"), ResourceWeight("memory"))
+
+
+def scored_resources(configured: Iterable[ResourceWeight], requests: Requests) -> tuple[tuple[str, int, int], ...]:
+    """Return the name, weight and request of each resource that counts toward this pod's score."""
+    return tuple(
+        (each.name, each.weight or 1, requests.get(each.name, 0))
+        for each in configured
+        if each.name in ("cpu", "memory", "ephemeral-storage") or (is_scalar(each.name) and each.name in requests)
+    )
+
+
+class NodeResourcesFit(Plugin):
+    Args = FitArgs
+    reports_every_reason = True
+
+    def __init__(self, args: FitArgs) -> None:
+        self._ignored = frozenset(args.ignored_resources)
+        self._ignored_groups = frozenset(args.ignored_resource_groups)
+        self._strategy = args.scoring_strategy.type
+        self._resources = args.scoring_strategy.resources or DEFAULT_RESOURCES
+        if self._strategy == "RequestedToCapacityRatio":
+            self._curve = _curve(args.scoring_strategy.requested_to_capacity_ratio.shape)
+
+    def pre_filter(self, cluster: Cluster, pod: PodRecord) -> Requests:
+        if not self._ignored and not self._ignored_groups:
+            return pod.shape.requests
+        return {
+            name: amount
+            for name, amount in pod.shape.requests.items()
+            if not (is_extended(name) and (name in self._ignored or name.split("/")[0] in self._ignored_groups))
+        }
+
+    def filter(self, cluster: Cluster, pod: PodRecord, state: Requests, slots: Slots) -> Iterable[Rejection]:
+        nodes = cluster.nodes
+        for name, amount in state.items():
+            allocatable = nodes.allocatable(name)[slots]
+            yield Rejection(
+                allocatable - nodes.requested(name)[slots] < amount,
+                _reason(name),
+                name != "pods" and partial(_too_small, allocatable, amount),
+                partial(_explain, nodes, name, amount),
+            )
+
+    def concerns(self, pod: PodRecord, state: Requests, other: PodRecord) -> bool:
+        return False  # The ledger sees every pod.
+
+    def ledger(self, cluster: Cluster, state: Requests, slot: int) -> Ledger:
+        return _Room(cluster.nodes, state, slot)
+
+    def score(self, cluster: Cluster, pod: PodRecord, state: bool, slots: Slots) -> Ints:
+        wanted = scored_resources(self._resources, pod.shape.scored_requests)
+        return cluster.nodes.kept_current((self, wanted), partial(self._score, cluster.nodes, wanted))[slots]
+
+    def retry_on(self, pod: PodRecord, state: Requests) -> Iterable[Trigger]:
+        return Trigger(Event.POD_REMOVED, local=True), Trigger(Event.NODE_RESIZED, local=True)
+
+    def node_test(self, pod: PodRecord, state: Requests) -> NodeTest:
+        may_preempt = pod.shape.spec.preemption_policy != "Never"
+        return _CouldHold(tuple(state.items()), pod.shape.priority if may_preempt else None)
+
+    def _score(self, nodes: NodeTable, wanted: tuple[tuple[str, int, int], ...], slots: Slots) -> Ints:
+        points = weights = nodes.zeros[slots]
+        for name, weight, request in wanted:
+            allocatable = nodes.allocatable(name)[slots]
+            used = np.minimum(nodes.scored(name)[slots] + request, allocatable)
+            measured = allocatable - used if self._strategy == "LeastAllocated" else used
+            score = measured * MAX_SCORE // np.maximum(allocatable, 1)
+            counts = allocatable > 0
+            if self._strategy == "RequestedToCapacityRatio":
+                score = self._curve[score] * counts
+                counts = score > 0
+            points = points + score * weight
+            weights = weights + counts * weight
+        weights = np.maximum(weights, 1)
+        if self._strategy == "RequestedToCapacityRatio":
+            return (2 * points + weights) // (2 * weights)  # Rounds half up.
+        return points // weights
+
+
+class _Room:
+    """What one node would have to spare with the pod on it."""
+
+    def __init__(self, nodes: NodeTable, requests: Requests, slot: int) -> None:
+        ceiling = {name: nodes.allocatable(name).item(slot) - amount for name, amount in requests.items()}
+        self._too_small = any(spare < 0 for name, spare in ceiling.items() if name != "pods")
+        self._spare = {name: spare - nodes.requested(name).item(slot) for name, spare in ceiling.items()}
+
+    def count(self, other: PodRecord, sign: int) -> None:
+        spare, footprint = self._spare, other.shape.footprint
+        for name in spare:
+            spare[name] -= sign * footprint.get(name, 0)
+
+    def verdict(self) -> tuple[list[str], bool]:
+        return [_reason(name) for name, spare in self._spare.items() if spare < 0], self._too_small
+
+
+@dataclass(frozen=True)
+class _CouldHold:
+    requests: tuple[tuple[str, int], ...]
+    preempts_below: int | None
+
+    def __call__(self, cluster: Cluster, slot: int) -> bool:
+        room = _Room(cluster.nodes, dict(self.requests), slot)
+        short, too_small = room.verdict()
+        if not short or too_small or self.preempts_below is None:
+            return not short
+        if min(cluster.census.priorities, default=self.preempts_below) >= self.preempts_below:
+            return False
+        for other in cluster.pods_on(cluster.nodes[slot].name):
+            if other.shape.priority < self.preempts_below:
+                room.count(other, -1)
+        return not room.verdict()[0]
+
+
+def _reason(resource: str) -> str:
+    return "Too many pods" if resource == "pods" else f"Insufficient {resource}"
+
+
+def _too_small(allocatable: Ints, amount: int) -> Mask:
+    return allocatable < amount
+
+
+def _explain(nodes: NodeTable, name: str, amount: int, slot: int) -> Iterable[Finding]:
+    allocatable, requested = nodes.allocatable(name).item(slot), nodes.requested(name).item(slot)
+    if name == "pods":
+        yield Finding("needs room for one more pod", f"holds {requested} of {allocatable}", 1)
+        return
+    free = max(allocatable - requested, 0)
+    detail = f"{format_amount(name, free)} free" if allocatable else "the node has none"
+    if 0 < allocatable < amount:
+        detail += f" of only {format_amount(name, allocatable)}"
+    yield Finding(f"needs {format_amount(name, amount)} {name}", detail, 1 - free / amount)
+
+
+def _curve(shape: tuple[ShapePoint, ...]) -> Ints:
+    """Tabulate the score for each whole percentage of use."""
+    field = "scoringStrategy.requestedToCapacityRatio.shape"
+    if not shape:
+        raise InputError("needs at least one point", field=field)
+    curve = np.full(101, shape[-1].score * 10, np.int64)
+    curve[: shape[0].utilization + 1] = shape[0].score * 10
+    for left, right in pairwise(shape):
+        width = right.utilization - left.utilization
+        if width <= 0:
+            raise InputError("utilization values must be sorted in increasing order", field=field)
+        for step in range(width):
+            # `int` cuts toward zero as Go's division does; `//` would be wrong on a falling segment.
+            curve[left.utilization + step] = left.score * 10 + int((right.score - left.score) * 10 * step / width)
+    return curve

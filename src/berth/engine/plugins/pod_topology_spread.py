@@ -1,0 +1,250 @@
+"""PodTopologySpread: keeps matching pods evenly spread over the values of a node label."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from berth.engine.arrays import DomainCounts, Floats, Ints, Mask, Slots
+from berth.engine.cluster import Cluster
+from berth.engine.matching import NO_PODS, PodSelector
+from berth.engine.nodes import NodeTable
+from berth.engine.plugin import MAX_SCORE, Event, Finding, Plugin, PluginArgs, Rejection, Trigger
+from berth.engine.shape import PodRecord
+from berth.errors import InputError
+from berth.model.affinity import TopologySpreadConstraint
+from berth.model.labels import HOSTNAME, ZONE
+from berth.model.selectors import Requirement, equalities
+
+HARD = "DoNotSchedule"
+SOFT = "ScheduleAnyway"
+
+_SYSTEM_DEFAULTS = (TopologySpreadConstraint(3, HOSTNAME, SOFT), TopologySpreadConstraint(5, ZONE, SOFT))
+_REASON = "node(s) didn't match pod topology spread constraints"
+
+_Constraint = tuple[TopologySpreadConstraint, PodSelector]
+
+
+class SpreadArgs(PluginArgs, frozen=True):
+    default_constraints: tuple[TopologySpreadConstraint, ...] = ()
+    defaulting_type: Literal["System", "List"] = "System"
+
+
+@dataclass(slots=True)
+class _Hard:
+    """One DoNotSchedule constraint in one cycle."""
+
+    rule: TopologySpreadConstraint
+    selector: PodSelector
+    feeding: Mask
+    """The nodes whose pods count."""
+    domains: Ints
+    """The codes of those nodes' domains."""
+    counts: DomainCounts
+    counts_itself: bool
+
+    def emptiest(self) -> float:
+        if len(self.domains) < (self.rule.min_domains or 1):
+            return 0
+        return float(self.counts.by_domain[self.domains].min())
+
+
+@dataclass(slots=True)
+class _Soft:
+    constraints: list[_Constraint]
+    eligible: Mask | None
+    """The nodes that have every key, if some lack one and that matters."""
+    scored: Mask | None
+    """The same, for the feasible slots."""
+
+
+class PodTopologySpread(Plugin):
+    Args = SpreadArgs
+
+    def __init__(self, args: SpreadArgs) -> None:
+        self._system_defaults = args.defaulting_type == "System"
+        self._defaults = _SYSTEM_DEFAULTS if self._system_defaults else args.default_constraints
+        if self._system_defaults and args.default_constraints:
+            raise InputError("must be List when defaultConstraints are given", field="defaultingType")
+        for position, rule in enumerate(args.default_constraints):
+            if rule.max_skew < 1 or not rule.topology_key or rule.when_unsatisfiable not in (HARD, SOFT):
+                problem = f"needs a maxSkew of 1 or more, a topologyKey, and whenUnsatisfiable {HARD} or {SOFT}"
+                raise InputError(problem, field=f"defaultConstraints[{position}]")
+            if rule.label_selector is not None:
+                raise InputError("must not be set", field=f"defaultConstraints[{position}].labelSelector")
+
+    def pre_filter(self, cluster: Cluster, pod: PodRecord) -> list[_Hard] | None:
+        constraints = self._constraints(cluster, pod, HARD)
+        if not constraints:
+            return None
+        nodes = cluster.nodes
+        keys = tuple(rule.topology_key for rule, _ in constraints)
+        state = []
+        for rule, selector in constraints:
+            cache_key = ("spread", rule.topology_key, keys, _inclusion(rule, pod))
+            feeding, domains = nodes.cached(cache_key, partial(_feeding, nodes, rule, pod, keys))
+            counts = DomainCounts(nodes.label(rule.topology_key), _count(cluster, selector) * feeding)
+            state.append(_Hard(rule, selector, feeding, domains, counts, selector.matches(pod.namespace, pod.labels)))
+        return state
+
+    def filter(self, cluster: Cluster, pod: PodRecord, state: list[_Hard], slots: Slots) -> Iterable[Rejection]:
+        for hard in state:
+            has_key = cluster.nodes.has_label(hard.rule.topology_key)[slots]
+            yield Rejection(~has_key, f"{_REASON} (missing required label)", True, partial(_explain_label, hard))
+            emptiest = hard.emptiest()
+            crowded = hard.counts.at(slots) > emptiest + hard.rule.max_skew - hard.counts_itself
+            yield Rejection(crowded & has_key, _REASON, explain=partial(_explain_skew, cluster, hard, emptiest))
+
+    def concerns(self, pod: PodRecord, state: list[_Hard], other: PodRecord) -> bool:
+        return any(hard.selector.matches(other.namespace, other.labels) for hard in state)
+
+    def add_pod(self, pod: PodRecord, state: list[_Hard], other: PodRecord, slot: int) -> None:
+        _recount(state, other, slot, 1)
+
+    def remove_pod(self, pod: PodRecord, state: list[_Hard], other: PodRecord, slot: int) -> None:
+        _recount(state, other, slot, -1)
+
+    def pre_score(self, cluster: Cluster, pod: PodRecord, slots: Slots) -> _Soft | None:
+        constraints = self._constraints(cluster, pod, SOFT)
+        if not constraints:
+            return None
+        if self._system_defaults and not pod.shape.spec.topology_spread_constraints:
+            return _Soft(constraints, None, None)
+        eligible = _with_keys(cluster.nodes, tuple(rule.topology_key for rule, _ in constraints))
+        scored = eligible[slots]
+        return _Soft(constraints, eligible, None if scored.all() else scored)
+
+    def score(self, cluster: Cluster, pod: PodRecord, state: _Soft, slots: Slots) -> Ints:
+        total: Floats | float = 0.0
+        for rule, selector in state.constraints:
+            total = total + _crowding(cluster, pod, state, rule, _count(cluster, selector), slots)
+        return np.asarray(total + 0.5).astype(np.int32)
+
+    def normalise(self, state: _Soft, scores: Ints) -> Ints | int:
+        counted = scores if state.scored is None else scores[state.scored]
+        if not counted.size:
+            return 0
+        low, high = int(counted.min()), int(counted.max())
+        result = (high + low - scores.astype(np.int64)) * MAX_SCORE // high if high else MAX_SCORE
+        return result if state.scored is None else result * state.scored
+
+    def retry_on(self, pod: PodRecord, state: list[_Hard]) -> Iterable[Trigger]:
+        yield from (Trigger(Event.NODE_ADDED), Trigger(Event.NODE_REMOVED))
+        if not pod.shape.spec.topology_spread_constraints:
+            yield Trigger(Event.SIBLINGS_CHANGED, pod.namespace)
+        rules = pod.shape.node_rules
+        terms = rules.required.node_selector_terms if rules.required else ()
+        for requirement in (*rules.selector, *(each for term in terms for each in term.match_expressions)):
+            yield Trigger(Event.NODE_RELABELLED, requirement.key)
+        for hard in state:
+            yield from (Trigger(Event.POD_ADDED, hard.selector), Trigger(Event.POD_REMOVED, hard.selector))
+            yield Trigger(Event.NODE_RELABELLED, hard.rule.topology_key)
+            if hard.rule.node_taints_policy == "Honor":
+                yield Trigger(Event.NODE_TAINTS_CHANGED)
+
+    def _constraints(self, cluster: Cluster, pod: PodRecord, action: str) -> list[_Constraint]:
+        own = pod.shape.spec.topology_spread_constraints
+        rules = [rule for rule in own or self._defaults if rule.when_unsatisfiable == action]
+        if own or not rules:
+            return [(rule, _selector(rule, pod)) for rule in rules]
+        siblings = cluster.catalog.siblings(pod)
+        selector = PodSelector(frozenset((pod.namespace,)), siblings, counts_terminating=False)
+        return [(rule, selector) for rule in rules] if siblings else []
+
+
+def _selector(rule: TopologySpreadConstraint, pod: PodRecord) -> PodSelector:
+    if rule.label_selector is None:
+        return NO_PODS
+    inherited = equalities({key: pod.labels[key] for key in rule.match_label_keys if key in pod.labels})
+    requirements = tuple(sorted({*rule.label_selector.requirements, *inherited}))
+    return PodSelector(frozenset((pod.namespace,)), requirements, counts_terminating=False)
+
+
+def _count(cluster: Cluster, selector: PodSelector) -> Ints:
+    # Upstream counts nothing for an empty selector, though it matches every pod.
+    return cluster.census.count(selector).per_node if selector.requirements else cluster.nodes.zeros
+
+
+def _recount(state: list[_Hard], other: PodRecord, slot: int, delta: int) -> None:
+    # As upstream, this counts terminating pods and empty selectors, which `_count` does not.
+    for hard in state:
+        if hard.feeding[slot] and hard.selector.matches(other.namespace, other.labels):
+            hard.counts.add(slot, delta)
+
+
+def _with_keys(nodes: NodeTable, keys: tuple[str, ...]) -> Mask:
+    return nodes.cached(("keys", keys), lambda: nodes.meeting(Requirement(key, "Exists") for key in keys))
+
+
+def _inclusion(rule: TopologySpreadConstraint, pod: PodRecord) -> object:
+    """Return all that `_included` depends on."""
+    return (
+        rule.node_affinity_policy == "Honor" and pod.shape.node_rules,
+        rule.node_taints_policy == "Honor" and pod.shape.spec.tolerations,
+    )
+
+
+def _included(nodes: NodeTable, rule: TopologySpreadConstraint, pod: PodRecord, among: Mask | None) -> Mask | None:
+    """Narrow `among` by the constraint's policies. None stands for all nodes."""
+    masks = [] if among is None else [among]
+    if rule.node_affinity_policy == "Honor" and pod.shape.node_rules:
+        masks.append(nodes.selected_by(pod.shape.node_rules))
+    if rule.node_taints_policy == "Honor" and (repelling := nodes.repelling(pod.shape.spec.tolerations)) is not None:
+        masks.append(~repelling)
+    return np.logical_and.reduce(masks) if masks else None
+
+
+def _feeding(
+    nodes: NodeTable, rule: TopologySpreadConstraint, pod: PodRecord, keys: tuple[str, ...]
+) -> tuple[Mask, Ints]:
+    feeding = _included(nodes, rule, pod, _with_keys(nodes, keys))
+    assert feeding is not None
+    return feeding, np.bincount(nodes.label(rule.topology_key).codes[feeding]).nonzero()[0]
+
+
+def _crowding(
+    cluster: Cluster, pod: PodRecord, state: _Soft, rule: TopologySpreadConstraint, counts: Ints, slots: Slots
+) -> Floats:
+    """Return one constraint's part of the raw score; 0 on a node without its key."""
+    nodes, key = cluster.nodes, rule.topology_key
+    if key == HOSTNAME:
+        matching = counts[slots]
+        size = len(matching) if state.scored is None else np.count_nonzero(state.scored)
+        crowding = matching * math.log(size + 2) + (rule.max_skew - 1)
+        everywhere = nodes.cached("all have hostnames", lambda: np.count_nonzero(nodes.has_label(key)) == len(nodes))
+        return crowding if everywhere else crowding * nodes.has_label(key)[slots]
+    column = nodes.label(key)
+    included = _included(nodes, rule, pod, state.eligible)
+    per_node = counts if included is None else counts * included
+    by_domain = DomainCounts(column, per_node).by_domain
+    codes = column.codes[slots]
+    feasible = np.zeros(len(by_domain), np.bool_)
+    feasible[codes if state.scored is None else codes[state.scored]] = True
+    if empty := column.code(""):
+        # Upstream takes a missing label for the empty value here.
+        by_domain[empty] += per_node[column.codes == 0].sum()
+        feasible[empty] |= feasible[0]
+        feasible[0] = False
+    table = by_domain * math.log(np.count_nonzero(feasible) + 2) + (rule.max_skew - 1)
+    table[0] = 0
+    return table.take(codes)
+
+
+def _explain_label(hard: _Hard, slot: int) -> Iterable[Finding]:
+    yield Finding(f"spread needs the label {hard.rule.topology_key}", "no such label")
+
+
+def _explain_skew(cluster: Cluster, hard: _Hard, emptiest: float, slot: int) -> Iterable[Finding]:
+    rule = hard.rule
+    domain = cluster.nodes[slot].metadata.labels[rule.topology_key]
+    here = hard.counts.at(slice(slot, slot + 1))[0] + hard.counts_itself
+    least = f"the emptiest has {emptiest:.0f}"
+    if len(hard.domains) < (rule.min_domains or 1):
+        least = f"there are only {len(hard.domains)} of minDomains {rule.min_domains}"
+    yield Finding(
+        f"spread of {hard.selector} over {rule.topology_key} allows a skew of {rule.max_skew}",
+        f"{domain} would have {here:.0f}, and {least}",
+    )

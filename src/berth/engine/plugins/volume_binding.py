@@ -1,0 +1,135 @@
+"""VolumeBinding: bound volumes must be within reach, and delayed claims must find or provision one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from berth.engine import shape
+from berth.engine.arrays import Mask, Slots
+from berth.engine.cluster import Cluster
+from berth.engine.plugin import Event, Finding, Plugin, PluginArgs, Refusal, Rejection, Trigger
+from berth.engine.plugins.node_affinity import explain_terms
+from berth.engine.plugins.storage import missing, storage_triggers
+from berth.engine.plugins.volume_matching import ClaimOutcome, reach, settle, size_of
+from berth.engine.shape import PodRecord
+from berth.model.quantity import format_amount
+from berth.model.volumes import (
+    SELECTED_NODE,
+    CSIDriver,
+    CSIStorageCapacity,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+)
+
+_OUT_OF_REACH = "node(s) didn't match PersistentVolume's node affinity"
+_UNBINDABLE = "node(s) didn't find available persistent volumes to bind"
+_TOO_BIG = "node(s) did not have enough free storage"
+_NO_VOLUME = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
+
+
+class VolumeBindingArgs(PluginArgs, frozen=True):
+    bind_timeout_seconds: int = 600
+
+
+@dataclass(slots=True)
+class _State:
+    bound: list[PersistentVolume]
+    out_of_reach: Mask
+    volume_missing: bool
+    delayed: list[ClaimOutcome]
+
+
+class VolumeBinding(Plugin):
+    Args = VolumeBindingArgs
+    reports_every_reason = True
+
+    def pre_filter(self, cluster: Cluster, pod: PodRecord) -> _State | Refusal | None:
+        claims = _claims(cluster, pod) if pod.volumes else []
+        if isinstance(claims, Refusal):
+            return claims
+        if not claims:
+            return None
+        delayed = [claim for claim in claims if not claim.bound]
+        if not all(_is_delayed(cluster, claim) for claim in delayed):
+            return Refusal("pod has unbound immediate PersistentVolumeClaims")
+        state = _State([], np.zeros(cluster.nodes.size, np.bool_), False, settle(cluster, delayed))
+        for claim in claims:
+            if claim.bound:
+                volume = cluster.catalog.get(PersistentVolume, claim.spec.volume_name)
+                if volume is None:
+                    state.volume_missing = True
+                    break
+                state.bound.append(volume)
+                state.out_of_reach |= ~reach(cluster, volume)
+        return state
+
+    def filter(self, cluster: Cluster, pod: PodRecord, state: _State, slots: Slots) -> Iterable[Rejection]:
+        yield Rejection(state.out_of_reach[slots], _OUT_OF_REACH, True, partial(_explain_reach, cluster, state))
+        for outcome in state.delayed:
+            yield Rejection(outcome.unbindable[slots], _UNBINDABLE, True, partial(_explain_unbindable, outcome.claim))
+            yield Rejection(outcome.too_big[slots], _TOO_BIG, True, partial(_explain_too_big, outcome.claim))
+        if state.volume_missing:
+            yield Rejection(~state.out_of_reach[slots], _NO_VOLUME, True)
+
+    def concerns(self, pod: PodRecord, state: _State, other: PodRecord) -> bool:
+        return False
+
+    def reserve(self, cluster: Cluster, state: _State, slot: int) -> tuple[shape.VolumeBinding, ...]:
+        return tuple(outcome.binding(slot) for outcome in state.delayed)
+
+    def retry_on(self, pod: PodRecord, state: _State | Refusal) -> Iterable[Trigger]:
+        if isinstance(state, Refusal):
+            yield from storage_triggers(pod, StorageClass)
+            return
+        yield Trigger(Event.NODE_RELABELLED, local=True)
+        yield from storage_triggers(pod)
+        yield from (Trigger(Event.STORAGE_CHANGED, (PersistentVolume, volume.name)) for volume in state.bound)
+        if state.delayed or state.volume_missing:
+            kinds = (PersistentVolume, StorageClass, CSIDriver, CSIStorageCapacity)
+            yield from (Trigger(Event.STORAGE_CHANGED, kind) for kind in kinds)
+
+
+def _claims(cluster: Cluster, pod: PodRecord) -> list[PersistentVolumeClaim] | Refusal:
+    claims = {}
+    for volume in pod.volumes:
+        name = volume.claim_name(pod.pod.name)
+        if name is None:
+            continue
+        claim = cluster.catalog.get(PersistentVolumeClaim, f"{pod.namespace}/{name}")
+        if claim is None:
+            waiting = f'waiting for ephemeral volume controller to create the persistentvolumeclaim "{name}"'
+            return Refusal(waiting) if volume.ephemeral else missing("persistentvolumeclaim", name)
+        if claim.status.phase == "Lost":
+            lost = claim.spec.volume_name
+            return Refusal(f'persistentvolumeclaim "{name}" bound to non-existent persistentvolume "{lost}"')
+        if claim.terminating:
+            return Refusal(f'persistentvolumeclaim "{name}" is being deleted')
+        if volume.ephemeral and not (claim.controller and claim.controller.uid == pod.pod.metadata.uid):
+            return Refusal(f"PVC {claim.key} was not created for pod {pod.key} (pod is not owner)")
+        claims[name] = claim
+    return list(claims.values())
+
+
+def _is_delayed(cluster: Cluster, claim: PersistentVolumeClaim) -> bool:
+    storage_class = cluster.catalog.get(StorageClass, claim.storage_class)
+    waits = storage_class is not None and storage_class.volume_binding_mode == "WaitForFirstConsumer"
+    return waits and not claim.spec.volume_name
+
+
+def _explain_reach(cluster: Cluster, state: _State, slot: int) -> Iterable[Finding]:
+    for volume in state.bound:
+        yield from explain_terms(f"volume {volume.name}", volume.spec.node_affinity.required, cluster.nodes[slot])
+
+
+def _explain_unbindable(claim: PersistentVolumeClaim, slot: int) -> Iterable[Finding]:
+    node = claim.metadata.annotations.get(SELECTED_NODE)
+    detail = f"being provisioned for {node}" if node else f"class {claim.storage_class} has none here and can make none"
+    yield Finding(f"claim {claim.key} needs a volume", detail)
+
+
+def _explain_too_big(claim: PersistentVolumeClaim, slot: int) -> Iterable[Finding]:
+    size = format_amount("storage", size_of(claim.spec.resources.requests))
+    yield Finding(f"claim {claim.key} needs {size}", f"class {claim.storage_class} reports less here")

@@ -1,0 +1,130 @@
+"""DefaultPreemption: which pods of lower priority would have to go, and from which node."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from berth.engine.arrays import Ints, Mask
+from berth.engine.cluster import Cluster
+from berth.engine.decision import Preemption
+from berth.engine.dry_run import DryRun, Filter, Verdict
+from berth.engine.registry import PreemptionArgs
+from berth.engine.shape import PodRecord
+from berth.model.meta import find_condition
+from berth.model.pod import Pod
+from berth.model.policy import PodDisruptionBudget
+
+_NOT_STARTED = "~"
+"""Sorts after every timestamp, as upstream's "now" does."""
+
+
+@dataclass(slots=True)
+class Search:
+    candidates: list[Preemption] = field(default_factory=list)
+    reasons: Counter[str] = field(default_factory=Counter)
+    """Why the other nodes are no candidates. Complete only when there is none."""
+    plugins: set[str] = field(default_factory=set)
+    """Those that still objected with every possible victim gone."""
+
+
+def ineligibility(cluster: Cluster, pod: PodRecord, resolvable: Mask) -> str | None:
+    """Say why the pod may not preempt now, if so."""
+    if pod.shape.spec.preemption_policy == "Never":
+        return "not eligible due to preemptionPolicy=Never."
+    slot = cluster.nodes.slot_of.get(pod.nominated_node)
+    if slot is not None and resolvable[slot]:
+        for other in cluster.pods_on(pod.nominated_node):
+            if other.shape.priority < pod.shape.priority and _is_being_preempted(other.pod):
+                return "not eligible due to a terminating pod on the nominated node."
+    return None
+
+
+def search(cluster: Cluster, pod: PodRecord, filters: Sequence[Filter], slots: Ints, args: PreemptionArgs) -> Search:
+    """Try the slots in order until there are as many candidates as upstream would collect."""
+    found = Search()
+    wanted = max(len(slots) * args.min_candidate_nodes_percentage // 100, args.min_candidate_nodes_absolute)
+    has_lower = np.zeros(len(slots), np.bool_)
+    for priority in cluster.census.priorities:
+        if priority < pod.shape.priority:
+            has_lower |= cluster.census.count_holders(("priority", priority)).per_node[slots] > 0
+    found.reasons["Preemption is not helpful for scheduling"] = len(cluster.nodes) - len(slots)
+    found.reasons["No preemption victims found for incoming pod"] = len(slots) - int(np.count_nonzero(has_lower))
+    within_budgets = False
+    for slot in slots[has_lower].tolist():
+        with DryRun(cluster, pod, filters, slot) as run:
+            outcome = _select_victims(cluster, pod, run, cluster.nodes[slot].name)
+        if isinstance(outcome, Verdict):
+            found.reasons.update(outcome.reasons)
+            found.plugins.add(outcome.plugin)
+        elif outcome.victims:
+            found.candidates.append(outcome)
+            within_budgets |= not outcome.budget_violations
+            if within_budgets and len(found.candidates) >= wanted:
+                break
+    return found
+
+
+def least_harmful(candidates: Sequence[Preemption]) -> Preemption:
+    def harm(candidate: Preemption) -> tuple[int, ...]:
+        priorities = [victim.priority for victim in candidate.victims]
+        return candidate.budget_violations, max(priorities), sum(priorities) + 2**31 * len(priorities), len(priorities)
+
+    least = min(map(harm, candidates))
+    # Among equals, the one whose most important victim has run for the shortest time.
+    return max((each for each in candidates if harm(each) == least), key=lambda each: min(map(_rank, each.victims))[1])
+
+
+def protecting_budgets(cluster: Cluster, pod: PodRecord) -> list[PodDisruptionBudget]:
+    """Return the budgets that preempting a pod would draw on."""
+    return [
+        budget
+        for budget in (cluster.catalog.budgets_for(pod) if pod.labels else ())
+        if budget.spec.selector
+        and (budget.spec.selector.match_labels or budget.spec.selector.match_expressions)
+        and pod.pod.name not in budget.status.disrupted_pods
+    ]
+
+
+def _select_victims(cluster: Cluster, pod: PodRecord, run: DryRun, node: str) -> Preemption | Verdict:
+    lower = [other for other in cluster.pods_on(node) if other.shape.priority < pod.shape.priority]
+    for other in lower:
+        run.move(other, -1)
+    if verdict := run.verdict():
+        return verdict
+    lower.sort(key=lambda other: _rank(other.pod))
+    violating = _over_budget(cluster, lower)
+    victims = []
+    # Pods that a budget protects get the first chance to stay.
+    for other in sorted(lower, key=lambda other: other not in violating):
+        run.move(other, 1)
+        if run.verdict():
+            run.move(other, -1)
+            victims.append(other)
+    pods = tuple(sorted((victim.pod for victim in victims), key=_rank))
+    return Preemption(node, pods, len(violating.intersection(victims)))
+
+
+def _over_budget(cluster: Cluster, pods: list[PodRecord]) -> set[PodRecord]:
+    spent: Counter[str] = Counter()
+    violating = set()
+    for pod in pods:
+        for budget in protecting_budgets(cluster, pod):
+            spent[budget.key] += 1
+            if spent[budget.key] > budget.status.disruptions_allowed:
+                violating.add(pod)
+    return violating
+
+
+def _rank(pod: Pod) -> tuple[int, str, str, str]:
+    """Sorts the most important pod first."""
+    meta = pod.metadata
+    return -(pod.spec.priority or 0), pod.status.start_time or _NOT_STARTED, meta.namespace, meta.name
+
+
+def _is_being_preempted(pod: Pod) -> bool:
+    target = find_condition(pod.status.conditions, "DisruptionTarget")
+    return (
+        pod.terminating and target is not None and (target.status, target.reason) == ("True", "PreemptionByScheduler")
+    )

@@ -1,0 +1,108 @@
+"""A profile: the plugins that a configuration enables at each extension point, in upstream's order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from berth.engine.config import PluginEntry, Plugins, PluginSet, ProfileConfig
+from berth.engine.plugin import Plugin
+from berth.engine.registry import BUILT_IN, PreemptionArgs, Registration, look_up, overrides
+from berth.errors import InputError
+from berth.model.codec import convert
+from berth.model.extender import Extender, ignored_resources
+
+_FIELDS = dict(zip(Plugins.__struct_fields__, Plugins.__struct_encode_fields__, strict=True))
+
+
+class Profile:
+    def __init__(self, config: ProfileConfig, extenders: Sequence[Extender] = ()) -> None:
+        self.name = config.scheduler_name
+        known = _registrations(config)
+        everywhere = _merge_with_defaults(config.plugins.multi_point)
+        order = {
+            point: _order(getattr(config.plugins, point), [e.name for e in everywhere if _serves(known[e.name], point)])
+            for point in _FIELDS
+        }
+        self.plugins = _instantiate(config, known, extenders)
+        """By name, enabled or not."""
+        self.pre_filters = [
+            # A filter needs its state, so it is prepared even where its pre-filter is not listed.
+            (name, self.plugins[name])
+            for name in dict.fromkeys(order["pre_filter"] + order["filter"])
+        ]
+        self.filters = order["filter"]
+        weights = {entry.name: entry.weight or 1 for entry in (*everywhere, *config.plugins.score.enabled)}
+        self.scorers = [
+            (name, self.plugins[name], weights[name])
+            for name in order["score"]
+            if overrides(type(self.plugins[name]), "score")
+        ]
+        self.honours_gates = "SchedulingGates" in order["pre_enqueue"]
+        self.post_filters = order["post_filter"]
+        self.preemption: PreemptionArgs = self.plugins["DefaultPreemption"].args
+        self.bind_timeout_seconds: int = self.plugins["VolumeBinding"].args.bind_timeout_seconds
+        self.user_plugins = frozenset(order["filter"] + order["score"]) - BUILT_IN.keys()
+
+
+def _serves(registration: Registration, point: str) -> bool:
+    return point in registration.points.split()
+
+
+def _registrations(config: ProfileConfig) -> dict[str, Registration]:
+    known = dict(BUILT_IN)
+    for point, field in _FIELDS.items():
+        entries = getattr(config.plugins, point).enabled
+        for position, entry in enumerate(entries):
+            try:
+                known[entry.name] = known.get(entry.name) or look_up(entry.name)
+                if point != "multi_point" and not _serves(known[entry.name], point):
+                    raise InputError(f"plugin {entry.name} does not extend {field}")
+                if any(earlier.name == entry.name for earlier in entries[:position]):
+                    raise InputError(f"plugin {entry.name} is listed twice")
+            except InputError as error:
+                raise error.within(field=f"plugins.{field}.enabled[{position}]") from None
+    return known
+
+
+def _merge_with_defaults(custom: PluginSet) -> list[PluginEntry]:
+    """A default plugin that is listed again keeps its place and takes the new weight."""
+    disabled = {entry.name for entry in custom.disabled}
+    merged = {
+        name: PluginEntry(name, registration.weight)
+        for name, registration in BUILT_IN.items()
+        if disabled.isdisjoint((name, "*"))
+    }
+    merged.update({entry.name: entry for entry in custom.enabled})
+    return list(merged.values())
+
+
+def _order(custom: PluginSet, everywhere: list[str]) -> list[str]:
+    """A plugin that is listed again at one point moves to the front there, and a new one goes last."""
+    disabled = {entry.name for entry in custom.disabled}
+    inherited = [name for name in everywhere if disabled.isdisjoint((name, "*"))]
+    listed = [entry.name for entry in custom.enabled]
+    return list(dict.fromkeys([*(name for name in listed if name in inherited), *inherited, *listed]))
+
+
+def _instantiate(
+    config: ProfileConfig, known: dict[str, Registration], extenders: Sequence[Extender]
+) -> dict[str, Plugin]:
+    ignored = sorted(ignored_resources(extenders))
+    imposed: dict[str, dict[str, Any]] = {"NodeResourcesFit": {"ignoredResources": ignored}} if ignored else {}
+
+    def build(name: str, arguments: dict[str, Any]) -> Plugin:
+        plugin = (known.get(name) or look_up(name)).plugin
+        arguments = {key: value for key, value in arguments.items() if key not in ("apiVersion", "kind")}
+        try:
+            return plugin(convert(arguments | imposed.get(name, {}), plugin.Args))
+        except InputError as error:
+            raise error.within(subject=f"plugin {name}", field="args") from None
+
+    plugins: dict[str, Plugin] = {}
+    for position, entry in enumerate(config.plugin_config):
+        try:
+            if entry.name in plugins:
+                raise InputError(f"plugin {entry.name} is configured twice")
+            plugins[entry.name] = build(entry.name, entry.args)
+        except InputError as error:
+            raise error.within(field=f"pluginConfig[{position}]") from None
+    return plugins | {name: build(name, {}) for name in known if name not in plugins}

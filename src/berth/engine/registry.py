@@ -1,0 +1,98 @@
+"""Every plugin that a configuration may name: the built-in ones, and those that users install."""
+
+from difflib import get_close_matches
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta
+
+from berth.engine.plugin import Plugin, PluginArgs
+from berth.engine.plugins.balanced_allocation import NodeResourcesBalancedAllocation
+from berth.engine.plugins.dynamic_resources import DynamicResources
+from berth.engine.plugins.image_locality import ImageLocality
+from berth.engine.plugins.inter_pod_affinity import InterPodAffinity
+from berth.engine.plugins.node_affinity import NodeAffinity
+from berth.engine.plugins.node_name import NodeName
+from berth.engine.plugins.node_ports import NodePorts
+from berth.engine.plugins.node_resources_fit import NodeResourcesFit
+from berth.engine.plugins.node_unschedulable import NodeUnschedulable
+from berth.engine.plugins.node_volume_limits import NodeVolumeLimits
+from berth.engine.plugins.pod_topology_spread import PodTopologySpread
+from berth.engine.plugins.taint_toleration import TaintToleration
+from berth.engine.plugins.volume_binding import VolumeBinding
+from berth.engine.plugins.volume_restrictions import VolumeRestrictions
+from berth.engine.plugins.volume_zone import VolumeZone
+from berth.errors import InputError
+
+ENTRY_POINT_GROUP = "berth.plugins"
+
+
+class PreemptionArgs(PluginArgs, frozen=True):
+    min_candidate_nodes_percentage: Annotated[int, Meta(ge=0, le=100)] = 10
+    min_candidate_nodes_absolute: Annotated[int, Meta(ge=0)] = 100
+
+
+class _DefaultPreemption(Plugin):
+    """Holds the arguments; the work is in `preemption`."""
+
+    Args = PreemptionArgs
+
+
+class Registration(NamedTuple):
+    plugin: type[Plugin]
+    points: str
+    """The extension points that it serves, separated by spaces."""
+    weight: int = 0
+
+
+_FILTERS = "pre_filter filter"
+_SCORES = "pre_score score"
+
+BUILT_IN = {
+    # The bare Plugin marks behaviour that lives in the scheduler's queue and binder.
+    "SchedulingGates": Registration(Plugin, "pre_enqueue"),
+    "PrioritySort": Registration(Plugin, "queue_sort"),
+    "NodeUnschedulable": Registration(NodeUnschedulable, "filter"),
+    "NodeName": Registration(NodeName, "filter"),
+    "TaintToleration": Registration(TaintToleration, f"filter {_SCORES}", 3),
+    "NodeAffinity": Registration(NodeAffinity, f"{_FILTERS} {_SCORES}", 2),
+    "NodePorts": Registration(NodePorts, _FILTERS),
+    "NodeResourcesFit": Registration(NodeResourcesFit, f"{_FILTERS} {_SCORES}", 1),
+    "VolumeRestrictions": Registration(VolumeRestrictions, _FILTERS),
+    "NodeVolumeLimits": Registration(NodeVolumeLimits, _FILTERS),
+    "VolumeBinding": Registration(VolumeBinding, f"{_FILTERS} {_SCORES} reserve pre_bind"),
+    "VolumeZone": Registration(VolumeZone, _FILTERS),
+    "PodTopologySpread": Registration(PodTopologySpread, f"{_FILTERS} {_SCORES}", 2),
+    "InterPodAffinity": Registration(InterPodAffinity, f"{_FILTERS} {_SCORES}", 2),
+    "DynamicResources": Registration(DynamicResources, f"pre_enqueue {_FILTERS} post_filter reserve pre_bind"),
+    "DefaultPreemption": Registration(_DefaultPreemption, "pre_enqueue post_filter"),
+    "NodeResourcesBalancedAllocation": Registration(NodeResourcesBalancedAllocation, _SCORES, 1),
+    "ImageLocality": Registration(ImageLocality, "score", 1),
+    "DefaultBinder": Registration(Plugin, "bind"),
+}
+"""In upstream's default order."""
+
+
+def look_up(name: str) -> Registration:
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    from importlib.metadata import entry_points  # Slow to import, and seldom needed.
+
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    if name not in installed.names:
+        close = get_close_matches(name, [*BUILT_IN, *installed.names], 1)
+        hint = (
+            f"did you mean {close[0]}?" if close else f"none is installed in the entry-point group {ENTRY_POINT_GROUP}"
+        )
+        raise InputError(f"unknown plugin {name!r}: {hint}")
+    try:
+        plugin = installed[name].load()
+    except Exception as error:
+        raise InputError(f"plugin {name} cannot be loaded: {type(error).__name__}: {error}") from error
+    if not (isinstance(plugin, type) and issubclass(plugin, Plugin)):
+        raise InputError(f"plugin {name} is not a subclass of berth.Plugin")
+    filters = overrides(plugin, "filter") or overrides(plugin, "pre_filter")
+    return Registration(plugin, f"{_FILTERS if filters else ''} {_SCORES if overrides(plugin, 'score') else ''}")
+
+
+def overrides(plugin: type[Plugin], method: str) -> bool:
+    return getattr(plugin, method) is not getattr(Plugin, method)

@@ -1,0 +1,189 @@
+"""Pods as the engine holds them: a small record each, and one shape that all replicas share."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+import msgspec
+from msgspec.structs import replace
+
+from berth.engine.terms import Term, terms_of
+from berth.model.pod import Pod, PodSpec, PodStatus
+from berth.model.requests import NON_ZERO_DEFAULTS, is_pod_level, is_scalar, pod_requests, resize_infeasible
+from berth.model.selectors import NodeSelector, Requirement, equalities
+from berth.model.volumes import Volume
+
+LARGEST_AMOUNT = 2**53
+"""Requests and capacities are cut to this (8Pi), so that a score's `amount * 100` fits an int64."""
+
+ANY_IP = "0.0.0.0"
+
+Mark = Hashable
+"""Something that placed pods hold and the census counts by node: a term, a port, a claim, a priority."""
+
+
+class HostPort(NamedTuple):
+    protocol: str
+    port: int
+    ip: str | None
+    """None stands for whichever address: a pod holds that mark beside its exact one."""
+
+
+class DiskUse(NamedTuple):
+    disk: str
+    read_only: bool
+
+
+class VolumeBinding(NamedTuple):
+    """How a WaitForFirstConsumer claim is to be met: by an existing volume, or, with None, by provisioning."""
+
+    claim: str
+    """As `namespace/name`."""
+    volume: str | None
+
+
+class NodeRules(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
+    """A pod's `nodeSelector` and required node affinity."""
+
+    selector: tuple[Requirement, ...]
+    required: NodeSelector | None
+
+    def __bool__(self) -> bool:
+        return bool(self.selector) or self.required is not None
+
+
+class Shape:
+    """What placement reads of a pod, less its name, labels, node and volumes. Amounts are in the scheduler's units."""
+
+    def __init__(self, namespace: str, spec: PodSpec, status: PodStatus) -> None:
+        self.spec = spec
+        self.priority = spec.priority or 0
+        self.footprint = _tracked(pod_requests(spec, status))
+        """The room that it takes on a node."""
+        self.scored_footprint = self._scored_footprint(status)
+        """The same for scoring, where a container without requests still weighs something."""
+        self.terms = tuple(terms_of(spec.affinity, namespace))
+        self.held_terms: Counter[Term] = Counter(self.terms)
+        self.ports = tuple(_host_ports(spec))
+        self.marks: tuple[Mark, ...] = (
+            ("priority", self.priority),
+            *{*self.ports, *(port._replace(ip=None) for port in self.ports)},
+            # Each copy of a repeated term scores again, so each is a mark of its own.
+            *((term, copy) for term, copies in self.held_terms.items() for copy in range(copies)),
+        )
+
+    @cached_property
+    def requests(self) -> dict[str, int]:
+        """What must be free for it to fit, a pod slot included."""
+        return _tracked(pod_requests(self.spec))
+
+    @cached_property
+    def scored_requests(self) -> dict[str, int]:
+        return _tracked(pod_requests(self.spec, pod_level=False, defaults=NON_ZERO_DEFAULTS))
+
+    @cached_property
+    def node_rules(self) -> NodeRules:
+        affinity = self.spec.affinity and self.spec.affinity.node_affinity
+        return NodeRules(equalities(self.spec.node_selector), affinity.required if affinity else None)
+
+    def _scored_footprint(self, status: PodStatus) -> dict[str, int]:
+        defaults = NON_ZERO_DEFAULTS
+        if self.spec.resources and any(map(is_pod_level, self.spec.resources.requests)):
+            named = pod_requests(self.spec, status)
+            defaults = {name: amount for name, amount in defaults.items() if name not in named}
+        total = pod_requests(self.spec, status, defaults=defaults)
+        return {name: min(total.get(name, 0), LARGEST_AMOUNT) for name in NON_ZERO_DEFAULTS}
+
+
+class PodRecord:
+    """One pod. Plugins read it and never change it."""
+
+    __slots__ = ("assumed", "bindings", "key", "marks", "nominated_node", "pod", "shape", "slot", "volumes")
+
+    def __init__(self, pod: Pod, shape: Shape) -> None:
+        self.pod = pod
+        self.key = pod.key
+        self.shape = shape
+        self.slot = -1
+        """Its node's slot, while it is counted on one."""
+        self.nominated_node = "" if pod.spec.node_name else pod.status.nominated_node_name
+        self.assumed = False
+        """Whether the engine placed it and the server has not confirmed that."""
+        self.bindings: tuple[VolumeBinding, ...] = ()
+        self.volumes = pod.spec.volumes and tuple(volume for volume in pod.spec.volumes if volume.bears_on_placement)
+        self.marks = (*shape.marks, *self._volume_marks()) if self.volumes else shape.marks
+
+    @property
+    def namespace(self) -> str:
+        return self.pod.metadata.namespace
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.pod.metadata.labels
+
+    def claims(self, *, ephemeral: bool = True) -> list[str]:
+        """Return the `namespace/name` of each claim that it mounts."""
+        names = (volume.claim_name(self.pod.name) for volume in self.volumes if ephemeral or not volume.ephemeral)
+        return [f"{self.namespace}/{name}" for name in names if name is not None]
+
+    def _volume_marks(self) -> set[Mark]:
+        return {
+            *(("claim", claim) for claim in self.claims(ephemeral=False)),
+            *(use for volume in self.volumes for use in disk_uses(volume)),
+            # Summed over the positions, these give the volumes on each node.
+            *(("volume", position) for position in range(len(self.volumes))),
+        }
+
+
+class Shapes:
+    """Interns shapes. One lives as long as some record uses it."""
+
+    def __init__(self) -> None:
+        self._known: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
+        self._encode = msgspec.msgpack.Encoder().encode
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+    def record(self, pod: Pod) -> PodRecord:
+        namespace, status = pod.metadata.namespace, pod.status
+        spec = replace(pod.spec, node_name="", volumes=(), scheduling_gates=())
+        sizes = [
+            (each.name, each.resources.requests, each.allocated_resources)
+            for each in status.container_statuses + status.init_container_statuses
+            if each.resources
+        ]
+        key = self._encode((namespace, spec, sizes, bool(sizes) and resize_infeasible(status)))
+        shape = self._known.get(key)
+        if shape is None:
+            shape = self._known[key] = Shape(namespace, spec, status)
+        return PodRecord(pod, shape)
+
+
+def disk_uses(volume: Volume) -> Iterator[DiskUse]:
+    """Yield the inline disks of a volume that two pods on one node may clash over."""
+    if disk := volume.aws_elastic_block_store:
+        # Not even readers can share one.
+        yield DiskUse(f"awsElasticBlockStore {disk.volume_id}", False)
+    if disk := volume.gce_persistent_disk:
+        yield DiskUse(f"gcePersistentDisk {disk.pd_name}", disk.read_only)
+    if disk := volume.iscsi:
+        yield DiskUse(f"iscsi {disk.iqn}", disk.read_only)
+    if disk := volume.rbd:
+        for monitor in disk.monitors:
+            yield DiskUse(f"rbd {disk.pool}/{disk.image} at {monitor}", disk.read_only)
+
+
+def _host_ports(spec: PodSpec) -> Iterator[HostPort]:
+    for container in (*(each for each in spec.init_containers if each.sidecar), *spec.containers):
+        for port in container.ports:
+            if port.host_port > 0:
+                yield HostPort(port.protocol or "TCP", port.host_port, port.host_ip or ANY_IP)
+
+
+def _tracked(requests: dict[str, int]) -> dict[str, int]:
+    """Keep the non-zero amounts that the scheduler tracks, and add the pod's own slot."""
+    names = ("cpu", "memory", "ephemeral-storage", *sorted(filter(is_scalar, requests)))
+    return {"pods": 1} | {name: min(requests[name], LARGEST_AMOUNT) for name in names if requests.get(name, 0) > 0}
