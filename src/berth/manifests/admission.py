@@ -5,17 +5,17 @@ Webhooks and admission policies cannot be reproduced from files.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from msgspec.structs import replace
 
-from berth.manifests.defaults import spell, with_defaults, with_label_keys
-from berth.model.admission import LimitRange, LimitRangeItem, PriorityClass, RuntimeClass
+from berth.manifests.defaults import pod_total, spell, with_defaults, with_label_keys
+from berth.manifests.quotas import unstated_resources
+from berth.model.admission import LimitRange, LimitRangeItem, PriorityClass, ResourceQuota, RuntimeClass
 from berth.model.meta import Object, ObjectMeta
 from berth.model.node import Toleration
 from berth.model.pod import Container, Pod, PodSpec, Resources
 from berth.model.quantity import ResourceList, milli
-from berth.model.requests import container_total, is_extended, is_pod_level
+from berth.model.requests import container_total, is_extended
 
 _SYSTEM_CLASSES = (
     PriorityClass(ObjectMeta(name="system-cluster-critical"), value=2_000_000_000),
@@ -40,7 +40,7 @@ class _RefusedError(Exception):
 
 
 class Admission:
-    """A cluster's PriorityClasses, LimitRanges and RuntimeClasses. Objects of other kinds are passed over.
+    """A cluster's PriorityClasses, LimitRanges, RuntimeClasses and ResourceQuotas; other objects are passed over.
 
     Kinds in `unknown` could not be read from the cluster, so a pod is not refused for naming a missing one.
     """
@@ -50,6 +50,7 @@ class Admission:
         self._priorities = {each.name: each for each in _SYSTEM_CLASSES}
         self._runtimes: dict[str, RuntimeClass] = {}
         self._limits: dict[str, list[LimitRangeItem]] = {}
+        self._quotas: dict[str, list[ResourceQuota]] = {}
         for obj in objects:
             if isinstance(obj, PriorityClass):
                 self._priorities[obj.name] = obj
@@ -57,6 +58,8 @@ class Admission:
                 self._runtimes[obj.name] = obj
             elif isinstance(obj, LimitRange):
                 self._limits.setdefault(obj.namespace, []).extend(map(_completed, obj.spec.limits))
+            elif isinstance(obj, ResourceQuota):
+                self._quotas.setdefault(obj.namespace, []).append(obj)
         defaults = [each for each in self._priorities.values() if each.global_default]
         self._default_priority = min(defaults, key=lambda each: each.value, default=PriorityClass())
 
@@ -66,7 +69,8 @@ class Admission:
         try:
             spec = _with_limit_defaults(with_defaults(pod.spec), limits)
             spec = self._with_runtime(_with_default_tolerations(self._with_priority(spec)))
-            for problems in (_resource_problems(spec), _limit_breaches(spec, limits)):
+            unstated = unstated_resources(spec, self._quotas.get(pod.namespace, []))
+            for problems in (_resource_problems(spec), _limit_breaches(spec, limits), unstated):
                 if reason := "; ".join(problems):
                     raise _RefusedError(reason)
         except _RefusedError as error:
@@ -181,17 +185,6 @@ def _limit_breaches(spec: PodSpec, limits: list[LimitRangeItem]) -> Iterator[str
                 yield from _breaches(item, _exact(container.resources.requests), _exact(container.resources.limits))
         elif item.type == "Pod":
             yield from _breaches(item, pod_total(spec, "requests"), pod_total(spec, "limits"))
-
-
-def pod_total(spec: PodSpec, side: str) -> dict[str, int]:
-    """Add up a pod's `requests` or `limits` in thousandths, as LimitRanges and quotas do, less its overhead."""
-
-    def one_sided(containers: tuple[Container, ...]) -> tuple[Container, ...]:
-        return tuple(replace(each, resources=Resources(getattr(each.resources, side))) for each in containers)
-
-    total = container_total(PodSpec(one_sided(spec.containers), one_sided(spec.init_containers)))
-    own: dict[str, Any] = getattr(spec.resources or Resources(), side)
-    return total | {name: milli(amount) for name, amount in own.items() if is_pod_level(name)}
 
 
 def _breaches(item: LimitRangeItem, requests: dict[str, int], limits: dict[str, int]) -> Iterator[str]:

@@ -49,8 +49,19 @@ def _pod_level(spec: PodSpec) -> Resources | None:
     if not limits:
         return own
     from_limits = {name: amount for name, amount in limits.items() if is_pod_level(name)}
-    from_containers = {name: spell(name, total[name]) for name in ("cpu", "memory") if name in total}
+    from_containers: ResourceList = {name: spell(name, total[name]) for name in ("cpu", "memory") if name in total}
     return Resources({**from_limits, **from_containers, **own.requests}, limits)
+
+
+def pod_total(spec: PodSpec, side: str) -> dict[str, int]:
+    """Add up a pod's `requests` or `limits` in thousandths, as LimitRanges and quotas do, less its overhead."""
+
+    def one_sided(containers: tuple[Container, ...]) -> tuple[Container, ...]:
+        return tuple(replace(each, resources=Resources(getattr(each.resources, side))) for each in containers)
+
+    total = container_total(PodSpec(one_sided(spec.containers), one_sided(spec.init_containers)))
+    own: ResourceList = getattr(spec.resources or Resources(), side)
+    return total | {name: milli(amount) for name, amount in own.items() if is_pod_level(name)}
 
 
 def spell(resource: str, thousandths: int) -> str:

@@ -35,6 +35,8 @@ class Change:
 class Scenario:
     sources: tuple[str, ...]
     """What was read, for people: file names, `standard input`, `context prod (https://...)`."""
+    namespace: str
+    """Where a manifest that names no namespace goes."""
     nodes: tuple[Node, ...]
     pods: tuple[Pod, ...]
     """Every pod, placed or not, finished ones too: those that stay, then `made`. Keys and UIDs are unique."""
@@ -66,16 +68,16 @@ class Scenario:
             pod
             for pod in self.pods
             if pod.namespace == workload.namespace
-            and workload in (self.workload_of(pod), _owner(pod), WorkloadRef.of(pod))
+            and workload in (self.workload_of(pod), owner_of(pod), WorkloadRef.of(pod))
         ]
 
 
 def top_owner(pod: Pod, workloads: Mapping[WorkloadRef, Workload]) -> WorkloadRef:
-    owner = _owner(pod)
+    owner = owner_of(pod)
     if owner is None or owner.kind == "Node":  # A node owns the mirror of its static pod.
         return WorkloadRef.of(pod)
     if owner in workloads:
-        return _owner(workloads[owner]) or owner
+        return owner_of(workloads[owner]) or owner
     # A dump of pods alone has no ReplicaSets, but a Deployment's is always named after it.
     suffix = "-" + pod.metadata.labels.get("pod-template-hash", "?")
     if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
@@ -83,6 +85,6 @@ def top_owner(pod: Pod, workloads: Mapping[WorkloadRef, Workload]) -> WorkloadRe
     return owner
 
 
-def _owner(obj: Object) -> WorkloadRef | None:
+def owner_of(obj: Object) -> WorkloadRef | None:
     owner = obj.controller
-    return owner and WorkloadRef(owner.kind, obj.namespace, owner.name)
+    return WorkloadRef(owner.kind, obj.namespace, owner.name) if owner else None

@@ -209,7 +209,7 @@ class _Source:
         self._offset = 0
         self._line = line
 
-    def read(self, size: int) -> bytes:
+    def read(self, size: int = -1, /) -> bytes:
         self._offset += len(self._last)
         self._line += self._last.count(b"\n")
         self._last = self._read(size)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from berth.model.meta import Labels, Model, Object, ObjectMeta
+from berth.model.meta import Condition, Labels, Model, Object, ObjectMeta
 from berth.model.pod import PodTemplate
 from berth.model.selectors import LabelSelector
 from berth.model.volumes import ClaimTemplate
@@ -43,6 +43,19 @@ class Deployment(Object, frozen=True):
     spec: DeploymentSpec = DeploymentSpec()
 
 
+class PacedUpdate(Model, frozen=True):
+    partition: int = 0
+    max_surge: int | str = 0
+    max_unavailable: int | str = 1
+
+
+class UpdateStrategy(Model, frozen=True):
+    """A StatefulSet's or a DaemonSet's."""
+
+    type: str = "RollingUpdate"
+    rolling_update: PacedUpdate = PacedUpdate()
+
+
 class Ordinals(Model, frozen=True):
     start: int = 0
 
@@ -50,6 +63,8 @@ class Ordinals(Model, frozen=True):
 class StatefulSetSpec(ReplicaSetSpec, frozen=True):
     volume_claim_templates: tuple[ClaimTemplate, ...] = ()
     ordinals: Ordinals = Ordinals()
+    update_strategy: UpdateStrategy = UpdateStrategy()
+    pod_management_policy: str = "OrderedReady"
 
 
 class StatefulSet(Object, frozen=True):
@@ -62,6 +77,7 @@ class StatefulSet(Object, frozen=True):
 class DaemonSetSpec(Model, frozen=True):
     selector: LabelSelector | None = None
     template: PodTemplate = PodTemplate()
+    update_strategy: UpdateStrategy = UpdateStrategy()
 
 
 class DaemonSet(Object, frozen=True):
@@ -94,11 +110,17 @@ class JobSpec(Model, frozen=True):
     template: PodTemplate = PodTemplate()
 
 
+class JobStatus(Model, frozen=True):
+    succeeded: int = 0
+    conditions: tuple[Condition, ...] = ()
+
+
 class Job(Object, frozen=True):
     API_VERSION = "batch/v1"
     PLURAL = "jobs"
 
     spec: JobSpec = JobSpec()
+    status: JobStatus = JobStatus()
 
 
 class JobTemplate(Model, frozen=True):
@@ -119,6 +141,14 @@ class CronJob(Object, frozen=True):
 
 
 Workload = Deployment | ReplicaSet | ReplicationController | StatefulSet | DaemonSet | Job | CronJob
+
+
+def template_of(workload: Workload) -> PodTemplate:
+    return workload.spec.job_template.spec.template if isinstance(workload, CronJob) else workload.spec.template
+
+
+def template_path(workload: Workload) -> str:
+    return "spec.jobTemplate.spec.template" if isinstance(workload, CronJob) else "spec.template"
 
 
 class WorkloadRef(NamedTuple):

@@ -1,0 +1,76 @@
+"""`berth snapshot`."""
+
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from berth.cli.flags import ClusterFlags, new_app, with_flags
+from berth.errors import InputError
+from berth.report.text import counted, printable
+
+app = new_app()
+
+
+@app.command()
+@with_flags()
+def snapshot(
+    cluster: ClusterFlags,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="Where to save it. Default: standard output.")
+    ] = "-",
+    filename: Annotated[
+        list[str] | None,
+        typer.Option("--filename", "-f", metavar="PATH", help="Take it from this dump, not the cluster. Repeatable."),
+    ] = None,
+) -> None:
+    """Save what a plan needs of a cluster, for `berth plan -f`.
+
+    The snapshot holds no Secrets, ConfigMaps, environment values, commands or arguments.
+    """
+    from berth.kube.clock import timestamp
+    from berth.model.node import Node
+    from berth.model.pod import Pod
+    from berth.whatif.inputs import gather
+    from berth.whatif.snapshot import snapshot_lines
+
+    if output in ("json", "yaml"):
+        raise InputError(
+            f"-o names a file, and a snapshot is always JSON; for a file called {output}, write ./{output}"
+        )
+    inventory, sources, _ = gather(filename or (), kubeconfig=cluster.kubeconfig, context=cluster.context)
+    read = ", ".join(sources)
+    lines = snapshot_lines(inventory, cluster=read, taken_at=timestamp())
+    if output == "-":
+        sys.stdout.buffer.writelines(lines)
+        sys.stdout.buffer.flush()
+    else:
+        _save(lines, Path(output))
+    nodes, pods = counted(len(inventory.served[Node]), "node"), counted(len(inventory.served[Pod]), "pod")
+    notes = [f"Saved {nodes} and {pods} from {read}."]
+    if inventory.unreadable:
+        notes.append(f"warning: not allowed to list every {', '.join(sorted(inventory.unreadable))}")
+    if inventory.manifests:
+        notes.append(f"warning: left out {counted(len(inventory.manifests), 'object')} with no metadata.uid")
+    for note in notes:
+        print(printable(note), file=sys.stderr)
+
+
+def _save(lines: Iterable[bytes], path: Path) -> None:
+    """Replace an earlier snapshot only with a whole one."""
+    try:
+        in_place = path.is_symlink() or (path.exists() and not path.is_file())
+        draft = path if in_place else path.with_name(f".{path.name}.{os.getpid()}")
+        try:
+            with draft.open("wb") as file:
+                file.writelines(lines)
+            if not in_place:
+                draft.replace(path)
+        finally:
+            if not in_place:
+                draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError((error.strerror or str(error)).lower(), file=str(path)) from None

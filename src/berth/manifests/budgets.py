@@ -1,0 +1,37 @@
+"""The status that the disruption controller would give a new PodDisruptionBudget. Pure."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from berth.model.meta import find_condition
+from berth.model.pod import Pod
+from berth.model.policy import BudgetStatus, PodDisruptionBudget
+
+
+def with_status(budget: PodDisruptionBudget, pods: Iterable[Pod]) -> PodDisruptionBudget:
+    """`pods` are those of its namespace. Their number stands in for the sum of their workloads' `replicas`."""
+    spec = budget.spec
+    own = [pod for pod in pods if spec.selector and spec.selector.matches(pod.metadata.labels)]
+    own = [pod for pod in own if not pod.finished and not pod.terminating]
+    healthy = sum(map(is_ready, own))
+    if spec.max_unavailable is not None:
+        expected, desired = len(own), max(0, len(own) - _scaled(spec.max_unavailable, len(own)))
+    elif spec.min_available is not None:
+        expected, desired = len(own), _scaled(spec.min_available, len(own))
+    else:
+        expected, desired = 0, 0
+    allowed = max(0, healthy - desired) if expected else 0
+    return replace(budget, status=BudgetStatus(allowed, healthy, desired, expected))
+
+
+def is_ready(pod: Pod) -> bool:
+    """A placed pod that was written by hand has no conditions, and counts as ready."""
+    if not pod.status.conditions:
+        return bool(pod.spec.node_name) and pod.status.phase != "Pending"
+    ready = find_condition(pod.status.conditions, "Ready")
+    return ready is not None and ready.status == "True"
+
+
+def _scaled(value: int | str, total: int) -> int:
+    return value if isinstance(value, int) else -(-int(value.removesuffix("%")) * total // 100)

@@ -1,0 +1,327 @@
+"""Gathers objects from files or a cluster, checks them, and tells served objects from manifests."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from io import BytesIO
+from typing import Any, TypeVar, cast
+
+import msgspec
+from msgspec.structs import replace
+
+from berth.errors import InputError
+from berth.manifests.controllers import generated_name
+from berth.manifests.documents import read_pieces
+from berth.manifests.kinds import model_of
+from berth.manifests.spelling import misspellings
+from berth.manifests.text import TOO_DEEP, Piece
+from berth.manifests.validation import check, check_pod_spec, check_pod_status
+from berth.model.codec import decode
+from berth.model.meta import Model, Object
+from berth.model.node import Node
+from berth.model.pod import Pod
+from berth.model.sharing import Sharer
+from berth.model.workloads import CronJob, Workload, WorkloadRef, template_path
+
+T = TypeVar("T", bound=Object)
+
+SNAPSHOT_GROUP = "kube-berth.io"
+SNAPSHOT_VERSION = f"{SNAPSHOT_GROUP}/v1"
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_CONTAINERS = re.compile(rb'"containers"\s*:\s*\[\s*\{')
+_ABSENT = msgspec.Raw()
+
+
+class _Head(Model, frozen=True):
+    api_version: Any = None
+    kind: Any = None
+    metadata: msgspec.Raw = _ABSENT
+    spec: msgspec.Raw = _ABSENT
+    items: msgspec.Raw = _ABSENT
+
+
+class _HeadedPod(Pod, frozen=True):
+    api_version: str = "v1"
+    kind: str = ""
+
+
+class _Templated(Model, frozen=True):
+    spec: "_Templated | None" = None
+    job_template: "_Templated | None" = None
+    template: msgspec.Raw = _ABSENT
+
+
+class SnapshotHeader(Model, frozen=True):
+    cluster: str = ""
+    taken_at: str = ""
+    complete: bool = False
+    unreadable: tuple[str, ...] = ()
+    """The kinds that could not be listed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    obj: Object
+    file: str
+    template: bytes = b""
+    """A workload's whole pod template, as JSON."""
+
+
+@dataclass(frozen=True, slots=True)
+class LiveTemplate:
+    json: bytes
+    redacted: bool
+    """Whether it came from a snapshot."""
+
+
+_decode_head = msgspec.json.Decoder(_Head).decode
+_decode_pod = msgspec.json.Decoder(_HeadedPod).decode
+
+
+class Inventory:
+    def __init__(self) -> None:
+        self.served: defaultdict[type[Object], dict[str, Object]] = defaultdict(dict)
+        self.templates: dict[WorkloadRef, LiveTemplate] = {}
+        self.manifests: list[Manifest] = []
+        self.snapshots: dict[str, SnapshotHeader] = {}
+        self.unreadable: set[str] = set()
+        self.complete = False
+        """Whether a whole cluster was read, so that what is absent does not exist."""
+        self.warnings: list[str] = []
+        self._node_files: dict[str, str] = {}
+        self._sharer = Sharer()
+        self._checked: dict[int, object] = {}
+
+    @property
+    def has_nodes(self) -> bool:
+        return bool(self._node_files)
+
+    def of_kind(self, kind: type[T]) -> dict[str, T]:
+        return cast(dict[str, T], self.served[kind])
+
+    def add_file(self, pieces: Iterable[Piece], name: str) -> int:
+        """Take in a file, and return how many Kubernetes objects and lists it held, of whatever kind."""
+        found = 0
+        kindless: list[Piece] = []
+        after_pod = False
+        for piece in pieces:
+            within = piece.within or {}
+            # Most of a big dump is one run of pods, which need not be decoded twice.
+            if after_pod and self._add_served_pod(piece.json, within.get("kind") == "PodList"):
+                continue
+            file = f"{name}:{piece.line}"
+            head = _head(piece, file)
+            api_version, kind = _text(head.api_version), _text(head.kind)
+            if not kind and piece.within is not None:
+                api_version, kind = _text(within.get("apiVersion")), _item_kind(within.get("kind"))
+            if kind:
+                found += 1
+                redacted = _is_snapshot(within.get("apiVersion"), within.get("kind"), name)
+                self._add(head, api_version, kind, piece.json, file, redacted=redacted)
+                after_pod = kind == "Pod"
+            elif piece.within is not None:
+                # In YAML, and in JSON with sorted keys, a list's kind comes after its items.
+                kindless += [piece._replace(json=msgspec.json.format(piece.json, indent=-1))] * bool(head.metadata)
+            elif head.api_version and (head.metadata or head.spec or head.items):
+                raise InputError("is missing" + " (is the file cut short?)" * bool(head.items), file=file, field="kind")
+            if piece.within is None and kind:
+                self._add_kindless(kindless, api_version, kind, name)
+                if _is_snapshot(api_version, kind, name):
+                    self.snapshots[name] = header = _typed(piece.json, SnapshotHeader, file)
+                    self.unreadable.update(header.unreadable)
+                    self.complete |= header.complete
+            if piece.within is None:
+                kindless.clear()
+        return found
+
+    def add_listed(self, kind: type[Object], item: bytes, source: str) -> None:
+        """Take in an item that the API server listed."""
+        if kind is not Pod or not self._add_served_pod(item, listed=True):
+            self._add_typed(kind, item, source, redacted=False)
+
+    def _add_kindless(self, items: list[Piece], api_version: str, list_kind: str, name: str) -> None:
+        kind = _item_kind(list_kind)
+        if items and list_kind == "List":
+            raise InputError("is missing", file=f"{name}:{items[0].line}", field="kind")
+        items.reverse()
+        while items and kind:
+            item = items.pop()
+            if (api_version, kind) != ("v1", "Pod") or not self._add_served_pod(item.json, listed=True):
+                self._add(_Head(), api_version, kind, item.json, f"{name}:{item.line}", redacted=False)
+
+    def _add(self, head: _Head, api_version: str, kind: str, data: bytes, file: str, *, redacted: bool) -> None:
+        if model := model_of(api_version, kind):
+            obj = self._add_typed(model, data, file, redacted=redacted)
+            if api_version not in ("", model.API_VERSION) and not obj.metadata.uid:
+                self._warn(file, kind, obj.key, f"Kubernetes serves this as {model.API_VERSION}, not {api_version}")
+        elif kind.endswith("List") and bytes(head.items)[:1] == b"[" and bytes(head.items) != b"[]":
+            try:
+                self.add_file(read_pieces(BytesIO(data), file, self.warnings.append), file)
+            except RecursionError:
+                raise InputError(TOO_DEEP, file=file) from None
+        elif kind != "PodTemplate" and _CONTAINERS.search(data) and not _metadata(data).get("uid"):
+            problem = "holds a pod template, but Berth does not know what pods this kind makes, and plans none"
+            self._warn(file, kind, _key(data), problem)
+
+    def _add_served_pod(self, data: bytes, listed: bool) -> bool:
+        """Take the quick way, or return False for the general one, which also explains any fault."""
+        try:
+            headed = _decode_pod(data)
+            meta = headed.metadata
+            is_pod = headed.api_version == "v1" and (headed.kind == "Pod" or (listed and not headed.kind))
+            if not (is_pod and meta.uid and meta.name and meta.namespace):
+                return False
+            pod = self._sharer.pod(_without_last_applied(headed))
+            # Replicas share these parts, so their identity shows what has been checked.
+            spec, status = pod.spec, pod.status
+            if spec.volumes or not spec.containers or id(spec.containers) not in self._checked:
+                check_pod_spec(spec, served=True)
+                self._checked[id(spec.containers)] = spec.containers
+            if status.init_container_statuses or id(status.container_statuses) not in self._checked:
+                check_pod_status(status)
+                self._checked[id(status.container_statuses)] = status.container_statuses
+        except (msgspec.DecodeError, UnicodeDecodeError, InputError):
+            return False
+        self.served[Pod][f"{meta.namespace}/{meta.name}"] = pod
+        return True
+
+    def _add_typed(self, model: type[Object], data: bytes, file: str, *, redacted: bool) -> Object:
+        obj = self._identified(_without_last_applied(_typed(data, model, file)), file)
+        kind, served = model.__name__, bool(obj.metadata.uid)
+        suspects = []
+        if not served and isinstance(obj, Pod | Workload):
+            spec_path = "spec" if isinstance(obj, Pod) else f"{template_path(obj)}.spec"
+            suspects = list(misspellings(_plain(data, file), spec_path))
+        try:
+            check(obj)
+        except InputError as error:
+            problem = "; ".join((error.problem, *suspects))
+            raise InputError(problem, file=file, subject=f"{kind} {obj.key}", field=error.field) from None
+        for suspect in suspects:
+            self._warn(file, kind, obj.key, suspect)
+        if isinstance(obj, Node):
+            obj = self._note_node(obj, file)
+        template = _template(obj, data) if isinstance(obj, Workload) else b""
+        if not served:
+            self.manifests.append(Manifest(obj, file, template))
+            return obj
+        self.served[model][obj.key] = self._sharer.pod(obj) if isinstance(obj, Pod) else obj
+        if template:
+            self.templates[WorkloadRef.of(obj)] = LiveTemplate(template, redacted)
+        return obj
+
+    def _identified(self, obj: Object, file: str) -> Object:
+        meta = obj.metadata
+        if not meta.name and not meta.generate_name:
+            raise InputError("is required", file=file, subject=type(obj).__name__, field="metadata.name")
+        name = meta.name or generated_name(meta.generate_name, str(len(self.manifests)))
+        # A manifest's namespace may depend on the kubeconfig, which is read later.
+        namespace = (meta.namespace or ("default" if meta.uid else "")) if obj.NAMESPACED else ""
+        return replace(obj, metadata=replace(meta, name=name, namespace=namespace))
+
+    def _note_node(self, node: Node, file: str) -> Node:
+        """A manifest with no capacity only edits a node, so it neither repeats one nor describes a cluster."""
+        status = node.status
+        if node.metadata.uid or status.capacity or status.allocatable:
+            if node.name in self._node_files:
+                problem = f"is a duplicate of the node at {self._node_files[node.name]}"
+                raise InputError(problem, file=file, subject=f"Node {node.name}", field="metadata.name")
+            self._node_files[node.name] = file
+        return node if status.allocatable else replace(node, status=replace(status, allocatable=status.capacity))
+
+    def _warn(self, file: str, kind: str, key: str, problem: str) -> None:
+        self.warnings.append(f"{file}: {kind} {key}: {problem}")
+
+
+def _head(piece: Piece, file: str) -> _Head:
+    try:
+        return _decode_head(piece.json)
+    except msgspec.ValidationError:
+        return _Head()
+    except UnicodeDecodeError:
+        raise InputError("the text is not UTF-8", file=file) from None
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def _item_kind(list_kind: Any) -> str:
+    return _text(list_kind).removesuffix("List") if _text(list_kind).endswith("List") else ""
+
+
+def _is_snapshot(api_version: Any, kind: Any, name: str) -> bool:
+    if kind != "Snapshot" or not _text(api_version).startswith(f"{SNAPSHOT_GROUP}/"):
+        return False
+    if api_version != SNAPSHOT_VERSION:
+        problem = f"this Berth reads snapshots of {SNAPSHOT_VERSION}, not {api_version}; upgrade it"
+        raise InputError(problem, file=name, field="apiVersion")
+    return True
+
+
+def _plain(data: bytes, file: str) -> Any:
+    try:
+        return decode(data, dict)
+    except InputError as error:
+        raise error.within(file=file) from None
+    except RecursionError:
+        raise InputError(TOO_DEEP, file=file) from None
+
+
+def _typed(data: bytes, model: type[Any], file: str) -> Any:
+    try:
+        return decode(data, model)
+    except RecursionError:
+        raise InputError(TOO_DEEP, file=file) from None
+    except InputError as error:
+        field = next(_faulty_keys(_plain(data, file), error.field), error.field)
+        hint = " (put it in quotes)" if re.match(r"expected `str`, got `(bool|int|float)`", error.problem) else ""
+        subject = f"{model.__name__} {_key(data)}".strip()
+        raise InputError(error.problem + hint, file=file, subject=subject, field=field) from None
+
+
+def _faulty_keys(value: Any, field: str) -> Iterator[str]:
+    """msgspec writes `labels[...]` for a fault in a map, without the key."""
+    if not field.endswith("[...]"):
+        return
+    path = field.removesuffix("[...]")
+    try:
+        for name, index in re.findall(r"([A-Za-z]+)|\[(\d+)\]", path):
+            value = value[name] if name else [item for item in value if item is not None][int(index)]
+    except (LookupError, TypeError):
+        return
+    odd = [key for key, item in value.items() if not isinstance(item, str | None)]
+    yield from (f"{path}.{key}" for key in sorted(odd, key=lambda key: type(value[key]) in (int, float)))
+
+
+def _metadata(data: bytes) -> dict[str, Any]:
+    try:
+        return decode(_decode_head(data).metadata, dict)
+    except (InputError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return {}
+
+
+def _key(data: bytes) -> str:
+    meta = _metadata(data)
+    return "/".join(str(part) for part in (meta.get("namespace"), meta.get("name") or meta.get("generateName")) if part)
+
+
+def _template(workload: Workload, data: bytes) -> bytes:
+    """A served workload's template is kept only if a manifest could be compared with it."""
+    if workload.metadata.uid and (owner := workload.controller) and owner.kind in ("Deployment", "CronJob"):
+        return b""
+    spec = msgspec.json.decode(data, type=_Templated).spec
+    if isinstance(workload, CronJob):
+        spec = spec and spec.job_template and spec.job_template.spec
+    return msgspec.json.format(spec.template, indent=-1) if spec and spec.template else b""
+
+
+def _without_last_applied(obj: T) -> T:
+    """This annotation repeats the whole object, environment values and all."""
+    meta = obj.metadata
+    if _LAST_APPLIED not in meta.annotations:
+        return obj
+    annotations = {key: value for key, value in meta.annotations.items() if key != _LAST_APPLIED}
+    return replace(obj, metadata=replace(meta, annotations=annotations))

@@ -1,0 +1,78 @@
+"""Lays manifests that make no pods over the served objects, as `kubectl apply` would. Pure."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from berth.errors import InputError
+from berth.manifests.inventory import Inventory, Manifest
+from berth.model.admission import PriorityClass, ResourceQuota
+from berth.model.labels import NAMESPACE_NAME
+from berth.model.meta import Object, ObjectMeta
+from berth.model.node import Node
+from berth.model.pod import Pod
+from berth.model.policy import Namespace
+from berth.model.volumes import PersistentVolume, PersistentVolumeClaim, Phase
+from berth.model.workloads import WorkloadRef
+
+
+def distinct(inventory: Inventory, namespace: str, warnings: list[str]) -> list[Manifest]:
+    """Return the manifests with their namespaces set. Of two with one name, the later counts."""
+    found: dict[WorkloadRef, Manifest] = {}
+    for manifest in inventory.manifests:
+        obj = manifest.obj
+        if obj.NAMESPACED and not obj.namespace:
+            obj = replace(obj, metadata=replace(obj.metadata, namespace=namespace))
+        name = WorkloadRef.of(obj)
+        earlier = found.get(name)
+        if earlier and isinstance(obj, Node) and isinstance(earlier.obj, Node):
+            whole, edit = (obj, earlier.obj) if obj.status.allocatable else (earlier.obj, obj)
+            obj = overlaid(edit, whole)
+        elif earlier and (earlier.obj, earlier.template) != (obj, manifest.template):
+            warnings.append(f"{manifest.file}: {name} is also at {earlier.file}; only this later one counts")
+        found[name] = Manifest(obj, manifest.file, manifest.template)
+    return list(found.values())
+
+
+def created(manifest: Manifest) -> Object:
+    """Return a new object as the cluster would soon have it."""
+    obj = manifest.obj
+    if isinstance(obj, Node) and not obj.status.allocatable:
+        problem = "is required, since the cluster has no node of this name"
+        raise InputError(problem, file=manifest.file, subject=f"Node {obj.name}", field="status.allocatable")
+    if isinstance(obj, PersistentVolume) and not obj.status.phase:
+        return replace(obj, status=Phase("Available"))
+    return obj
+
+
+def overlaid(obj: Object, served: Object) -> Object:
+    """Return a served object once a manifest of its name is applied."""
+    old, new = served.metadata, obj.metadata
+    metadata = replace(old, labels=old.labels | new.labels, annotations=old.annotations | new.annotations)
+    if isinstance(obj, Node) and isinstance(served, Node):
+        taints, cordoned = obj.spec.taints or served.spec.taints, obj.spec.unschedulable or served.spec.unschedulable
+        return Node(metadata, replace(served.spec, taints=taints, unschedulable=cordoned), served.status)
+    if isinstance(obj, PersistentVolume | PersistentVolumeClaim):  # Nothing that bears on placement may change.
+        return replace(served, metadata=metadata)
+    if isinstance(obj, ResourceQuota) and isinstance(served, ResourceQuota):
+        return replace(obj, metadata=metadata, status=served.status)
+    return replace(obj, metadata=metadata)
+
+
+def namespaces(known: dict[str, Namespace], used: Iterable[str]) -> dict[str, Namespace]:
+    """Give every namespace that is in use an object, and every object the label that holds its name."""
+    every = {name: Namespace(ObjectMeta(name=name)) for name in sorted(set(used))} | known
+    return {
+        name: Namespace(replace(each.metadata, labels=each.metadata.labels | {NAMESPACE_NAME: name}))
+        for name, each in every.items()
+    }
+
+
+def implied_priority_classes(pods: Iterable[Pod]) -> list[PriorityClass]:
+    """Return the classes that served pods bear witness to, for a dump that has none."""
+    witnesses = {pod.spec.priority_class_name: pod for pod in pods if pod.spec.priority is not None}
+    return [
+        PriorityClass(ObjectMeta(name=name), pod.priority, False, pod.spec.preemption_policy or "PreemptLowerPriority")
+        for name, pod in witnesses.items()
+        if name
+    ]

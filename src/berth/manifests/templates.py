@@ -1,0 +1,124 @@
+"""Whether a manifest's pod template differs from the one that runs. Pure.
+
+Whole templates are compared, as plain data, since a change in any field replaces the pods.
+"""
+
+import hashlib
+from typing import Any
+
+from berth.errors import InputError
+from berth.manifests.defaults import with_defaults, with_label_keys
+from berth.model.affinity import Affinity
+from berth.model.architecture import authored_node_affinity
+from berth.model.pod import Container, Pod, Resources
+from berth.model.quantity import ResourceList, milli
+
+_QUANTITY_MAPS = ("requests", "limits", "overhead")
+_QUANTITIES = ("sizeLimit", "divisor")
+_DEFAULTED = frozenset(
+    {"imagePullPolicy", "protocol", "schedulerName", "dnsPolicy", "restartPolicy", "scheme", "apiVersion"}
+    | {"terminationMessagePath", "terminationMessagePolicy", "serviceAccount", "serviceAccountName", "path", "divisor"}
+    | {"timeoutSeconds", "periodSeconds", "successThreshold", "failureThreshold"}
+)
+"""The server fills these in when they are "" or 0."""
+_PLAIN = frozenset(
+    {"hostNetwork", "hostPID", "hostIPC", "readOnly", "stdin", "stdinOnce", "tty", "hostPort", "initialDelaySeconds"}
+)
+"""The server drops these when they are false or 0; it keeps that value in any other field."""
+_MEANINGFUL_WHEN_EMPTY = ("emptyDir", "labelSelector", "namespaceSelector")
+_FREE_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels")
+_PLACEMENT = ("affinity", "nodeSelector", "tolerations", "topologySpreadConstraints", "priorityClassName")
+_PRIVATE = frozenset({"command", "args", "options", "volumeAttributes", "repository"})
+
+
+def is_unchanged(wanted: Any, live: Any, field: str = "", parent: str = "") -> bool:
+    """Whether `live` agrees with every field that `wanted` sets."""
+    if parent in _FREE_MAPS:
+        return bool((wanted or "") == live)
+    if wanted is None or (field in _DEFAULTED and wanted in ("", 0)):
+        return True
+    if live is None:
+        if isinstance(wanted, dict):
+            return field not in _MEANINGFUL_WHEN_EMPTY and is_unchanged(wanted, {}, field, parent)
+        return wanted in ("", []) or (field in _PLAIN and not wanted)
+    if isinstance(wanted, dict):
+        return isinstance(live, dict) and all(is_unchanged(wanted[key], live.get(key), key, field) for key in wanted)
+    if isinstance(wanted, list):
+        return (
+            isinstance(live, list)
+            and len(wanted) == len(live)
+            and all(is_unchanged(one, other, field, parent) for one, other in zip(wanted, live, strict=True))
+        )
+    if parent in _QUANTITY_MAPS or field in _QUANTITIES:
+        try:
+            return milli(wanted) == milli(str(live))
+        except InputError:
+            return False
+    return bool(wanted == live)
+
+
+def left_out(wanted: dict[str, Any], live: dict[str, Any]) -> list[str]:
+    """Name the placement rules that run today and that the manifest does not mention."""
+    return [name for name in _PLACEMENT if live["spec"].get(name) and not wanted["spec"].get(name)]
+
+
+def redacted(value: Any, field: str = "") -> Any:
+    """Return a template without what may be secret.
+
+    Environment values, commands and their kin go. Annotations and probes' paths often start a rollout, so each
+    leaves a 16-bit checksum: enough to show a change, and too little to confirm a guess.
+    """
+    if isinstance(value, list):
+        return [redacted(item, field) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if field == "annotations":
+        return {key: _checksum(item) for key, item in value.items()}
+    if field in _FREE_MAPS:
+        return value
+    return {
+        key: _checksum(item or "/") if (field, key) == ("httpGet", "path") else redacted(item, key)
+        for key, item in value.items()
+        if key not in _PRIVATE and not (key == "value" and field in ("env", "httpHeaders"))
+    }
+
+
+def _checksum(value: Any) -> str:
+    return hashlib.blake2b(str(value or "").encode(), digest_size=2).hexdigest()
+
+
+def resembles(wanted: Pod, live: Pod, *, tied_to_node: bool = False) -> bool:
+    """Whether a running pod could have come from a raw one, going by the fields that bear on placement.
+
+    This is for dumps that hold pods but not their workloads. Webhooks may have added to the running pod.
+    """
+    spec, running = with_label_keys(with_defaults(wanted.spec), live.metadata.labels), live.spec
+    containers = {each.name: each for each in running.containers + running.init_containers}
+    affinity = spec.affinity or Affinity()
+    return (
+        wanted.metadata.labels.items() <= live.metadata.labels.items()
+        and all(_same_container(each, containers.get(each.name)) for each in spec.containers + spec.init_containers)
+        and _covers((spec.resources or Resources()).requests, (running.resources or Resources()).requests)
+        and spec.node_selector.items() <= running.node_selector.items()
+        and all(each in running.tolerations for each in spec.tolerations if each.toleration_seconds is None)
+        and spec.priority_class_name in ("", running.priority_class_name)
+        and spec.runtime_class_name in ("", running.runtime_class_name)
+        and (tied_to_node or affinity.node_affinity in (None, authored_node_affinity(live)))
+        and affinity.pod_affinity in (None, running.affinity and running.affinity.pod_affinity)
+        and affinity.pod_anti_affinity in (None, running.affinity and running.affinity.pod_anti_affinity)
+        and spec.topology_spread_constraints in ((), running.topology_spread_constraints)
+    )
+
+
+def _same_container(wanted: Container, live: Container | None) -> bool:
+    return (
+        live is not None
+        and wanted.image == live.image
+        and all(port in live.ports for port in wanted.ports)
+        and _covers(wanted.resources.requests, live.resources.requests)
+        and _covers(wanted.resources.limits, live.resources.limits)
+    )
+
+
+def _covers(wanted: ResourceList, live: ResourceList) -> bool:
+    return all(milli(amount) == milli(live.get(name, 0)) for name, amount in wanted.items())

@@ -1,0 +1,82 @@
+"""Lists what a plan needs from a live cluster. It never writes."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from berth.errors import InputError
+from berth.kube.client import Client
+from berth.kube.errors import ApiError, Forbidden, NotFound
+from berth.kube.kubeconfig import Connection, NoCluster, find_cluster
+from berth.manifests.inventory import Inventory
+from berth.manifests.kinds import KINDS
+from berth.model.meta import Object
+from berth.model.node import Node
+
+
+def read_cluster(
+    inventory: Inventory,
+    namespace: str | None,
+    kubeconfig: str | os.PathLike[str] | None,
+    context: str | None,
+    progress: Callable[[str, int, int], None] | None,
+) -> Connection:
+    """Add the cluster's objects to the inventory. Kinds that may not be listed are noted in it."""
+    try:
+        connection = find_cluster(kubeconfig, context)
+    except NoCluster as error:
+        raise InputError(f"the files hold no Node, and there is {error}") from None
+    for name in inventory.templates:
+        inventory.warnings.append(
+            f"{name} has a metadata.uid, so it counts as already running and makes no pod; "
+            "to plan it as a change, remove the uid"
+        )
+    reading = _read(inventory, connection, namespace or connection.namespace, progress)
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        asyncio.run(reading)
+    else:  # A notebook, or a caller's own loop.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(asyncio.run, reading).result()
+    inventory.complete = True
+    return connection
+
+
+async def _read(
+    inventory: Inventory, connection: Connection, home: str, progress: Callable[[str, int, int], None] | None
+) -> None:
+    source = str(connection)
+    namespaces = sorted({home} | {each.obj.namespace for each in inventory.manifests} - {""})
+
+    async def read(kind: type[Object], namespace: str = "") -> None:
+        async for page in client.pages(kind, namespace):
+            for item in page.items:
+                inventory.add_listed(kind, bytes(item), source)
+            if progress:
+                progress(f"Reading {source}", sum(map(len, inventory.served.values())), 0)
+
+    async def read_what_is_allowed(kind: type[Object]) -> None:
+        try:
+            await read(kind)
+        except NotFound:
+            pass  # An older cluster has no objects of a kind that it does not serve.
+        except Forbidden:
+            inventory.unreadable.add(kind.__name__)
+            for namespace in namespaces if kind.NAMESPACED else ():
+                with suppress(Forbidden):
+                    await read(kind, namespace)
+
+    async with Client(connection) as client:
+        try:
+            await read(Node)
+            results = await asyncio.gather(
+                *(read_what_is_allowed(kind) for kind in KINDS if kind is not Node), return_exceptions=True
+            )
+            for failure in filter(None, results):
+                raise failure
+        except ApiError as error:
+            where = "" if connection.server in str(error) else f" {source}"
+            raise InputError(f"cannot read the cluster{where}: {error}") from None

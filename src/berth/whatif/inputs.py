@@ -1,0 +1,132 @@
+"""Reads files, folders, standard input and the live cluster into a scenario."""
+
+import gc
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import IO
+
+from berth.errors import InputError
+from berth.manifests.apply import apply
+from berth.manifests.documents import opened, read_pieces
+from berth.manifests.inventory import Inventory
+from berth.manifests.scenario import Scenario
+from berth.manifests.text import Piece
+
+Source = str | os.PathLike[str]
+
+Progress = Callable[[str, int, int], None]
+"""Hears what is being read, how many bytes or objects are done, and their total (0 if that is unknown)."""
+
+_SUFFIXES = (".json", ".yaml", ".yml", ".kyaml")
+_STANDARD_INPUT = "standard input"
+_PIECES_A_REPORT = 1000
+
+
+def load(
+    sources: Source | Iterable[Source] = (),
+    *,
+    namespace: str | None = None,
+    kubeconfig: Source | None = None,
+    context: str | None = None,
+    offline: bool = False,
+    progress: Progress | None = None,
+) -> Scenario:
+    """Read files, folders and `-`. If they hold no Node, also read the kubeconfig's cluster, unless `offline`."""
+    with _collector_off():
+        inventory, read, home = gather(
+            sources, namespace=namespace, kubeconfig=kubeconfig, context=context, offline=offline, progress=progress
+        )
+        return apply(inventory, namespace=home, sources=read)
+
+
+def gather(
+    sources: Source | Iterable[Source],
+    *,
+    namespace: str | None = None,
+    kubeconfig: Source | None = None,
+    context: str | None = None,
+    offline: bool = False,
+    progress: Progress | None = None,
+) -> tuple[Inventory, list[str], str]:
+    """Return the objects, what they were read from, and the namespace for manifests that name none."""
+    inventory = Inventory()
+    with _collector_off():
+        names = [str(each) for each in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+        if names.count("-") > 1:
+            raise InputError("can be read only once", file=_STANDARD_INPUT)
+        for empty in [name for name in names if not _read_source(inventory, name, progress)]:
+            # A failed `helm template` prints nothing, and a plan of nothing would pass.
+            if not inventory.manifests:
+                raise InputError("holds no Kubernetes objects", file=_label(empty))
+            inventory.warnings.append(f"{_label(empty)}: holds no Kubernetes objects")
+        read = [_described(inventory, name) for name in names]
+        if inventory.has_nodes:
+            return inventory, read, namespace or "default"
+        if offline:
+            raise InputError("the files hold no Node, and --offline forbids reading the cluster; add a dump with -f")
+        from berth.whatif.cluster import read_cluster
+
+        connection = read_cluster(inventory, namespace, kubeconfig, context, progress)
+    return inventory, [*read, str(connection)], namespace or connection.namespace
+
+
+def _read_source(inventory: Inventory, source: str, progress: Progress | None) -> bool:
+    """Return whether it held any Kubernetes object."""
+    if source == "-" and (sys.stdin is None or sys.stdin.closed):
+        raise InputError("is closed", file=_STANDARD_INPUT)
+    if not source:
+        raise InputError("a file's name is empty")
+    found = 0
+    for file in _files_under(source) if source != "-" and os.path.isdir(source) else [source]:  # noqa: PTH112
+        label = _label(file)
+        with nullcontext(sys.stdin.buffer) if file == "-" else opened(file) as stream:
+            pieces = read_pieces(stream, label, inventory.warnings.append)
+            found += inventory.add_file(_reported(pieces, stream, label, progress) if progress else pieces, label)
+    return found > 0
+
+
+def _described(inventory: Inventory, name: str) -> str:
+    if snapshot := inventory.snapshots.get(_label(name)):
+        return (
+            f"{_label(name)} (a snapshot of {snapshot.cluster} at {snapshot.taken_at}; "
+            "it can't show a change in Secrets or environment values)"
+        )
+    return _label(name)
+
+
+def _label(source: str) -> str:
+    return _STANDARD_INPUT if source == "-" else source
+
+
+def _files_under(folder: str) -> Iterator[str]:
+    def refuse(error: OSError) -> None:
+        raise InputError((error.strerror or "cannot be read").lower(), file=error.filename)
+
+    for parent, folders, files in os.walk(folder, onerror=refuse):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(files):
+            if name.lower().endswith(_SUFFIXES) and not name.startswith(".") and Path(parent, name).is_file():
+                yield str(Path(parent, name))
+
+
+def _reported(pieces: Iterator[Piece], stream: IO[bytes], name: str, progress: Progress) -> Iterator[Piece]:
+    for number, piece in enumerate(pieces, 1):
+        if number % _PIECES_A_REPORT == 0:
+            done, total = (stream.tell(), os.fstat(stream.fileno()).st_size) if stream.seekable() else (number, 0)
+            progress(f"Reading {name}", done, total)
+        yield piece
+
+
+@contextmanager
+def _collector_off() -> Iterator[None]:
+    """Reading makes no cycles, and the collector would take most of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
