@@ -1,0 +1,71 @@
+"""Finds an extender for a scheduler that is not on the host's network, and so cannot call loopback."""
+
+import asyncio
+import ipaddress
+
+import aiohttp
+from msgspec.structs import replace
+from yarl import URL
+
+from berth.kube.client import Client
+from berth.kube.resources import raw
+from berth.model.pod import Pod
+from berth.patcher.installation import Installation
+from berth.patcher.ownership import Refusal
+from berth.patcher.rollout import Rollout
+
+_HEALTH_TIMEOUT = aiohttp.ClientTimeout(total=5)
+
+
+async def choose_address(client: Client, rollout: Rollout) -> str:
+    """Return the IP of a healthy extender pod, or "" if no extender is on loopback.
+
+    The last choice is kept while it is healthy, since a new one restarts the scheduler. A pod's readiness is no
+    guide, because it waits for the patch.
+    """
+    settings = rollout.intent.secondary
+    urls = [URL(each.url_prefix) for each in rollout.intent.installation.entries if _is_loopback(each.url_prefix)]
+    if not urls:
+        return ""
+    pods = await client.list(
+        raw(Pod), rollout.namespace, labels=settings.extender_selector, fields="status.phase=Running"
+    )
+    found = {pod["status"].get("podIP") for pod in pods if not pod["metadata"].get("deletionTimestamp")}
+    candidates = sorted(filter(None, found), key=lambda ip: (ip != rollout.progress.extender_ip, ip))
+    async with aiohttp.ClientSession(timeout=_HEALTH_TIMEOUT, headers={"Accept": "application/json"}) as session:
+        for ip in candidates:
+            checks = (_answers(session, url.with_host(ip).join(URL(settings.health_path))) for url in urls)
+            if all(await asyncio.gather(*checks)):
+                return str(ip)
+    raise Refusal(
+        f"none of the {len(candidates)} running pods in {rollout.namespace} that match {settings.extender_selector} "
+        f"answers GET {settings.health_path} with 200"
+    )
+
+
+def at_address(installation: Installation, ip: str) -> Installation:
+    """Point the extenders that are on loopback at this IP."""
+    extenders = tuple(
+        {**entry, "urlPrefix": str(URL(entry["urlPrefix"]).with_host(ip))}
+        if _is_loopback(entry["urlPrefix"])
+        else entry
+        for entry in installation.extenders
+    )
+    return replace(installation, extenders=extenders)
+
+
+def _is_loopback(url: str) -> bool:
+    host = URL(url).host or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+async def _answers(session: aiohttp.ClientSession, url: URL) -> bool:
+    try:
+        # As in the kubelet's probes, the certificate is not checked: nothing is sent, and only the status is read.
+        async with session.get(url, ssl=False, allow_redirects=False) as response:
+            return response.status == 200
+    except (aiohttp.ClientError, TimeoutError):
+        return False

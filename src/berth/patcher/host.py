@@ -1,0 +1,220 @@
+"""Patches and restores the kube-scheduler of one host.
+
+A change is planned without writing anything, and then committed. Berth's configuration files are named after their
+content, and the user's is never edited. So replacing the manifest is the one step that takes effect, and a kill at
+any other leaves the scheduler as it was.
+"""
+
+import contextlib
+import difflib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from berth.errors import InputError
+from berth.manifests.documents import parse_document
+from berth.model.extender import ExtenderTLS
+from berth.patcher import config
+from berth.patcher.emit import to_yaml
+from berth.patcher.files import Root
+from berth.patcher.installation import Document, Installation, fingerprint
+from berth.patcher.layouts import K3S, K3S_SERVER, LAYOUTS, Layout
+from berth.patcher.manifest import Manifest, pod_identity
+
+_GENERATED = re.compile(r"\.?(config|policy)-[0-9a-f]{16}\.yaml(\.berth)?")
+_SECRET = re.compile(r"(?<=keyData: ).+|(?<=://)[^/\s]+(?=@)")
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    path: PurePosixPath
+    data: bytes
+    replaces: bytes | None = None
+    """For the diff: the file whose place this one takes."""
+    mode: int = 0o600
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """What to write, in order, with the manifest last. With no writes, the host is already as wanted."""
+
+    found: bytes
+    config_hash: str
+    writes: list[Write] = field(default_factory=list)
+    back_up: bool = False
+
+    def diff(self) -> str:
+        lines: list[str] = []
+        for write in self.writes:
+            old, new = (data.decode(errors="replace").splitlines() for data in (write.replaces or b"", write.data))
+            lines += difflib.unified_diff(old, new, str(write.path), str(write.path), lineterm="")
+        return "".join(f"{_SECRET.sub('(hidden)', line)}\n" for line in lines)
+
+
+def detect_platform(root: Root) -> str:
+    found = [name for name, layout in LAYOUTS.items() if root.exists(layout.manifest)]
+    if len(found) == 1:
+        return found[0]
+    if not found and root.exists(K3S_SERVER):
+        return K3S
+    files = [root.describe(layout.manifest) for layout in LAYOUTS.values()]
+    if found:
+        raise InputError(f"both {' and '.join(files)} exist: choose one with --platform")
+    raise InputError(
+        f"neither {' nor '.join(files)} exists: run this on a control-plane node, "
+        "or use --platform managed to see what to do without one"
+    )
+
+
+class Host:
+    def __init__(self, root: Root, layout: Layout) -> None:
+        self.root = root
+        self.layout = layout
+        self.original = layout.state / "kube-scheduler.original.yaml"
+        """The manifest as it last was without Berth's edits."""
+        self._previous = layout.state / "kube-scheduler.previous.yaml"
+
+    def config_hash(self) -> str:
+        """Return the hash that the manifest carries: empty if it is unpatched, unreadable or gone."""
+        try:
+            return self._read(self.layout.manifest)[1].config_hash
+        except InputError:
+            return ""
+
+    def plan_apply(self, installation: Installation) -> Change:
+        found, current = self._read(self.layout.manifest)
+        self._refuse_twins(current)
+        with self._blaming(self.layout.manifest):
+            clean = current.unpatched()
+            files, config_hash = self._configuration(clean, installation)
+            mounts = [*(write.path for write in files), *self._tls_files(clean, installation)]
+            wanted = clean.patched(files[-1].path, config_hash, self._unmounted(clean, mounts))
+        writes = [write for write in files if self.root.read(write.path) != write.data]
+        if not wanted.means_the_same_as(current):
+            writes.append(Write(self.layout.manifest, to_yaml(wanted.document).encode(), found))
+        return Change(found, config_hash, writes, back_up=bool(writes))
+
+    def plan_restore(self) -> Change:
+        return self._plan_return(self.original, patched=False)
+
+    def plan_rollback(self) -> Change:
+        """Go back to how things were before the last change, which may be an earlier patch."""
+        return self._plan_return(self._previous, patched=True)
+
+    def commit(self, change: Change) -> None:
+        manifest = self.layout.manifest
+        with self.root.locked(self.layout.manifests):
+            self._refuse_if_changed(change)
+            if change.back_up:
+                if not self.config_hash():
+                    self.root.write(self.original, change.found)
+                self.root.write(self._previous, change.found)
+            for write in change.writes:
+                self._refuse_if_changed(change)
+                self.root.write(write.path, write.data, mode=write.mode)
+            if not change.config_hash:
+                self.root.remove(self._previous)
+            self.root.remove_draft(manifest)
+            in_use = (self.root.read(manifest) or b"") + (self.root.read(self._previous) or b"")
+            for path in self.root.files_in(self.layout.state):
+                if _GENERATED.fullmatch(path.name) and path.name.encode() not in in_use:
+                    self.root.remove(path)
+
+    def _plan_return(self, backup: PurePosixPath, *, patched: bool) -> Change:
+        """Use the backup, which has the user's comments, only if nothing but Berth's edits sets the two apart."""
+        found, current = self._read(self.layout.manifest)
+        with self._blaming(self.layout.manifest):
+            clean = current.unpatched()
+        if clean is current:
+            return Change(found, "")
+        data, config_hash = to_yaml(clean.document).encode(), ""
+        with contextlib.suppress(InputError):
+            saved, earlier = self._read(backup)
+            usable = earlier.config_hash != current.config_hash if patched else not earlier.config_hash
+            if usable and earlier.unpatched().means_the_same_as(clean):
+                data, config_hash = saved, earlier.config_hash
+        return Change(found, config_hash, [Write(self.layout.manifest, data, found)])
+
+    def _configuration(self, clean: Manifest, installation: Installation) -> tuple[list[Write], str]:
+        """Return the files to generate, the configuration last, and its hash."""
+        minor = config.image_version(clean.container.image, installation)
+        mode = 0o600 if clean.runs_as_root else 0o644  # Their folder keeps the host's other users out.
+        files = []
+        if minor <= config.LAST_WITHOUT_EXTENDERS:
+            data = to_yaml(config.policy(installation)).encode()
+            files.append(Write(self.layout.state / f"policy-{fingerprint(data)}.yaml", data, mode=mode))
+        source, existing, base = self._base(clean, minor)
+        with self._blaming(source):
+            data = config.render(base, installation, minor, policy_path=str(files[0].path) if files else "").encode()
+        config_hash = fingerprint(data)
+        return [*files, Write(self.layout.state / f"config-{config_hash}.yaml", data, existing, mode)], config_hash
+
+    def _base(self, clean: Manifest, minor: int) -> tuple[PurePosixPath, bytes | None, Document]:
+        """Return the scheduler's present settings, after the file that they come from and its content."""
+        named = clean.container.flags.get("config")
+        if not named:
+            return self.layout.manifest, None, config.from_flags(clean.container.flags)
+        path = clean.host_path(clean.absolute(named))
+        if path is None:
+            raise InputError(f"--config names {named}, which is not mounted from the host")
+        with self._blaming(path):
+            data = self._required(path)
+            return path, data, config.check_existing(parse_document(data, self.root.describe(path)), minor)
+
+    def _tls_files(self, clean: Manifest, installation: Installation) -> Iterator[PurePosixPath]:
+        """Yield those that are not yet mounted. The scheduler would not start without one."""
+        for extender in installation.entries:
+            tls = extender.tls_config or ExtenderTLS()
+            for name in filter(None, (tls.ca_file, tls.cert_file, tls.key_file)):
+                mounted = clean.host_path(path := clean.absolute(name))
+                if not self.root.exists(mounted or path):
+                    problem = f"does not exist, and the tlsConfig of {extender.name} needs it"
+                    raise InputError(problem, file=self.root.describe(mounted or path))
+                if not mounted:
+                    yield path
+
+    @staticmethod
+    def _unmounted(clean: Manifest, paths: list[PurePosixPath]) -> list[PurePosixPath]:
+        for path in paths:
+            if clean.host_path(path) not in (None, path):
+                raise InputError(f"mounts another host folder over {path.parent}, where Berth's files must go")
+        return list(dict.fromkeys(paths))
+
+    def _refuse_twins(self, manifest: Manifest) -> None:
+        """The kubelet loads every file here, whatever its extension, and either of two with one pod's name may win."""
+        identity = pod_identity(manifest.document)
+        for path in self.root.files_in(self.layout.manifests):
+            if path == self.layout.manifest or path.name.startswith("."):
+                continue
+            data = b""
+            try:
+                data = self.root.read(path) or b""
+                twin = pod_identity(parse_document(data, path.name)) == identity
+            except InputError:  # The kubelet's reader is more lenient than ours.
+                twin = re.search(rb"""name["']?: *["']?kube-scheduler["']?\s*[,}\r\n]""", data) is not None
+            if twin:
+                problem = f"defines the same pod as {self.layout.manifest.name}: move it out of this folder"
+                raise InputError(problem, file=self.root.describe(path))
+
+    def _refuse_if_changed(self, change: Change) -> None:
+        if self.root.read(self.layout.manifest) != change.found:
+            raise InputError("was changed by something else just now", file=self.root.describe(self.layout.manifest))
+
+    def _read(self, path: PurePosixPath) -> tuple[bytes, Manifest]:
+        with self._blaming(path):
+            data = self._required(path)
+            return data, Manifest(parse_document(data, self.root.describe(path)))
+
+    def _required(self, path: PurePosixPath) -> bytes:
+        data = self.root.read(path)
+        if data is None:
+            raise InputError("does not exist")
+        return data
+
+    @contextlib.contextmanager
+    def _blaming(self, path: PurePosixPath) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise error.within(file=self.root.describe(path)) from None

@@ -1,0 +1,72 @@
+"""What is to be installed into kube-scheduler."""
+
+import hashlib
+from typing import Any
+
+import msgspec
+
+from berth.errors import InputError
+from berth.manifests.documents import read_document
+from berth.model.codec import convert
+from berth.model.extender import Extender, validate
+from berth.model.meta import Model
+
+Document = dict[str, Any]
+"""An object as plain data, with every field that its author wrote."""
+
+
+class Installation(Model, frozen=True):
+    extenders: tuple[Document, ...]
+    percentage_of_nodes_to_score: int | None = None
+    scheduler_version: str = ""
+    """Stands in for the tag of the scheduler's image."""
+
+    @property
+    def revision(self) -> str:
+        return fingerprint(msgspec.json.encode(self, order="sorted"))
+
+    @property
+    def entries(self) -> list[Extender]:
+        return checked(list(self.extenders))
+
+
+def fingerprint(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def berth_extender(url: str) -> Document:
+    """Return the entry for `berth extender`. It is ignorable, so that its own pod can be placed while it is down."""
+    return {
+        "urlPrefix": url,
+        "filterVerb": "filter",
+        "prioritizeVerb": "prioritize",
+        "weight": 5,  # Enough for packing to outvote the built-in scores that spread pods out.
+        "nodeCacheCapable": True,
+        "ignorable": True,
+        "httpTimeout": "5s",
+    }
+
+
+def read_extenders(path: str) -> list[Document]:
+    """Read a YAML list in the format of `extenders`."""
+    entries = read_document(path)
+    try:
+        if not checked(entries):
+            raise InputError("lists no extender")
+    except InputError as error:
+        raise error.within(file=path) from None
+    return list(entries)
+
+
+def checked(entries: Any) -> list[Extender]:
+    """Return the entries as structs, or refuse what would keep kube-scheduler from starting."""
+    if not isinstance(entries, list):
+        raise InputError("must be a list of extenders, each starting like `- urlPrefix: http://127.0.0.1:8889`")
+    extenders = []
+    for index, entry in enumerate(entries):
+        try:
+            extenders.append(convert(entry, Extender))
+        except InputError as error:
+            raise error.within(field=f"extenders[{index}]") from None
+    validate(extenders)
+    return extenders

@@ -1,0 +1,201 @@
+"""OpenShift, whose operators own the scheduler: a Policy up to 4.9, and a secondary scheduler from 4.10."""
+
+import json
+from dataclasses import dataclass
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from berth.extension.readiness import Entry
+from berth.kube.client import Client
+from berth.kube.clock import timestamp, unix_time
+from berth.kube.resources import Json, Resource
+from berth.model.codec import decode
+from berth.patcher import config
+from berth.patcher.addresses import at_address, choose_address
+from berth.patcher.ownership import CONFIG_MAPS, Refusal, ensure, find_ours, metadata, remove
+from berth.patcher.rollout import Intent, Progress, Rollout
+from berth.patcher.schedulers import SchedulerPod, control_plane_nodes, find_schedulers
+
+SCHEDULERS: Resource[Json] = Resource("config.openshift.io/v1", "schedulers", "Scheduler", namespaced=False)
+SECONDARY_SCHEDULERS: Resource[Json] = Resource("operator.openshift.io/v1", "secondaryschedulers", "SecondaryScheduler")
+SINGLETON = "cluster"
+
+POLICY_NAMESPACE = "openshift-config"
+POLICY_NAME = "berth-scheduler-policy"
+SCHEDULER_NAMESPACE = "openshift-kube-scheduler"
+SECONDARY_NAMESPACE = "openshift-secondary-scheduler-operator"
+SECONDARY_CONFIG_NAME = "berth-scheduler-config"
+
+_LAST_WITH_POLICY = 22
+_POLICY = f"{POLICY_NAMESPACE}/{POLICY_NAME}"
+_SECONDARY = f"{SECONDARY_NAMESPACE}/{SINGLETON}"
+_SECONDARY_CONFIG = f"{SECONDARY_NAMESPACE}/{SECONDARY_CONFIG_NAME}"
+_REVISION = "kube-berth.io/revision"
+_CHANGED_AT = "kube-berth.io/changed-at"
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    entries: list[Entry]
+    stale: bool
+    """Whether the configuration has yet to reach some scheduler. One that has it, and is down, needs no retry."""
+
+
+class Mode(Protocol):
+    async def install(self, rollout: Rollout, now: float) -> Progress: ...
+    async def survey(self) -> Survey: ...
+    async def nudge(self, now: float) -> None: ...
+
+
+async def choose_mode(client: Client, intent: Intent) -> Mode:
+    """Ask the server each time, since an upgrade changes the answer."""
+    served = decode(await client.request("GET", "/version"), dict)["gitVersion"]
+    minor = config.minor_version(intent.installation.scheduler_version or served)
+    if minor is None:
+        raise Refusal(f"cannot tell the version of Kubernetes from {served!r}: give --scheduler-version")
+    if minor <= _LAST_WITH_POLICY:
+        return _PolicyMode(client, intent)
+    release = served.partition("+")[0].partition("-")[0]
+    return _SecondaryMode(client, intent, intent.secondary.image or f"registry.k8s.io/kube-scheduler:{release}")
+
+
+async def retry_if_due(mode: Mode, survey: Survey, intent: Intent, progress: Progress, now: float) -> Progress:
+    """Have the operator try again when a scheduler is still without the configuration after the timeout."""
+    revision = intent.installation.revision
+    if not survey.stale:
+        return replace(progress, revision=revision, retry_at=None, retries=0)
+    if progress.retry_at is None or progress.revision != revision:
+        return replace(progress, revision=revision, retry_at=now + intent.readiness_timeout, retries=0)
+    if now < progress.retry_at:
+        return progress
+    await mode.nudge(now)
+    return replace(progress, retry_at=now + intent.retry_delay(progress.retries + 1), retries=progress.retries + 1)
+
+
+async def uninstall(client: Client) -> None:
+    """Undo both modes. The operators then restart or remove the schedulers."""
+    await _remove_policy(client)
+    found = await client.find(SECONDARY_SCHEDULERS, _SECONDARY)
+    if found and _config_name(found) == SECONDARY_CONFIG_NAME:
+        await client.delete(SECONDARY_SCHEDULERS, _SECONDARY, resource_version=found["metadata"]["resourceVersion"])
+    await remove(client, CONFIG_MAPS, _SECONDARY_CONFIG)
+
+
+@dataclass(frozen=True)
+class _PolicyMode:
+    client: Client
+    intent: Intent
+
+    async def install(self, rollout: Rollout, now: float) -> Progress:
+        scheduler = await self.client.find(SCHEDULERS, SINGLETON)
+        if scheduler is None:
+            raise Refusal(f"there is no {SCHEDULERS} named {SINGLETON}: is this OpenShift?")
+        if (name := _policy_name(scheduler)) not in ("", POLICY_NAME):
+            raise Refusal(f"the scheduler already has the policy {name!r}, and Berth will not replace it")
+        await ensure(self.client, CONFIG_MAPS, {"metadata": metadata(_POLICY), "data": self._data()})
+        if not name:
+            await _name_policy(self.client, scheduler, POLICY_NAME)
+        return rollout.progress
+
+    async def survey(self) -> Survey:
+        """The operator keeps a copy of the policy for each revision, and labels each pod with its revision."""
+        entries, stale = [], False
+        for pod in await find_schedulers(self.client, SCHEDULER_NAMESPACE, "app=openshift-kube-scheduler"):
+            key = f"{SCHEDULER_NAMESPACE}/policy-configmap-{pod.metadata.labels.get('revision', '0')}"
+            loaded = await self.client.find(CONFIG_MAPS, key)
+            present = loaded is not None and loaded.get("data") == self._data()
+            entries.append(Entry(pod.node, pod.name, present and pod.up))
+            stale |= not present
+        return Survey(entries, stale or not entries)
+
+    async def nudge(self, now: float) -> None:
+        """Take the policy away. The next `install` puts it back, which starts a new revision."""
+        await _remove_policy(self.client)
+
+    def _data(self) -> dict[str, str]:
+        return {"policy.cfg": json.dumps(config.policy(self.intent.installation), indent=2)}
+
+
+@dataclass(frozen=True)
+class _SecondaryMode:
+    client: Client
+    intent: Intent
+    image: str
+
+    async def install(self, rollout: Rollout, now: float) -> Progress:
+        served = await self.client.resources(SECONDARY_SCHEDULERS.api_version)
+        if all(resource.plural != SECONDARY_SCHEDULERS.plural for resource in served):
+            raise Refusal("the Secondary Scheduler Operator is not installed")
+        found = await self.client.find(SECONDARY_SCHEDULERS, _SECONDARY)
+        if found and (name := _config_name(found)) != SECONDARY_CONFIG_NAME:
+            raise Refusal(
+                f"there is already a secondary scheduler, with config {name!r}, and Berth will not replace it"
+            )
+        address = await choose_address(self.client, rollout)
+        await self._write_config(address, now)
+        spec = {"managementState": "Managed", "schedulerConfig": SECONDARY_CONFIG_NAME, "schedulerImage": self.image}
+        levels = {} if found else {"logLevel": "Normal", "operatorLogLevel": "Normal"}
+        await ensure(self.client, SECONDARY_SCHEDULERS, {"metadata": metadata(_SECONDARY), "spec": spec | levels})
+        await _remove_policy(self.client)  # Left from before an upgrade.
+        return replace(rollout.progress, extender_ip=address)
+
+    async def survey(self) -> Survey:
+        """One scheduler serves the extenders of all the control-plane nodes, so each is listed with it."""
+        pods = await find_schedulers(self.client, SECONDARY_NAMESPACE, "app=secondary-scheduler")
+        config_map = await self.client.find(CONFIG_MAPS, _SECONDARY_CONFIG)
+        present = bool(pods) and all(config_map and self._has_loaded(pod, config_map) for pod in pods)
+        working = [pod for pod in pods if pod.up]
+        name = min((pod.name for pod in working or pods), default="")
+        nodes = await control_plane_nodes(self.client)
+        return Survey([Entry(node, name, present and bool(working)) for node in nodes], not present)
+
+    async def nudge(self, now: float) -> None:
+        """The operator replaces its pod whenever the ConfigMap changes."""
+        changed = {"metadata": {"annotations": {_CHANGED_AT: timestamp(now)}}}
+        await self.client.patch(CONFIG_MAPS, _SECONDARY_CONFIG, changed)
+
+    async def _write_config(self, address: str, now: float) -> None:
+        installation = at_address(self.intent.installation, address)
+        base = {
+            "leaderElection": {"leaderElect": False},
+            "profiles": [{"schedulerName": self.intent.secondary.scheduler_name}],
+        }
+        data = {"config.yaml": config.render(base, installation, config.image_version(self.image, installation))}
+        annotations = {_REVISION: self.intent.installation.revision}
+        found = await find_ours(self.client, CONFIG_MAPS, _SECONDARY_CONFIG)
+        if found is None or found.get("data") != data:
+            annotations[_CHANGED_AT] = timestamp(now)
+        await ensure(self.client, CONFIG_MAPS, {"metadata": metadata(_SECONDARY_CONFIG, annotations), "data": data})
+
+    def _has_loaded(self, pod: SchedulerPod, config_map: Json) -> bool:
+        annotations = config_map["metadata"].get("annotations", {})
+        if annotations.get(_REVISION) != self.intent.installation.revision:
+            return False
+        version = pod.metadata.annotations.get(f"configmaps/{SECONDARY_CONFIG_NAME}", "0")
+        if version != "0":
+            return bool(version == config_map["metadata"]["resourceVersion"])
+        # Early operators do not say which version a pod has. A pod made since the change has mounted the new one.
+        mounts_it = any(each.config_map.name == SECONDARY_CONFIG_NAME for each in pod.spec.volumes)
+        made, changed = pod.metadata.creation_timestamp, annotations.get(_CHANGED_AT)
+        return mounts_it and bool(made and changed and unix_time(made) >= unix_time(changed))
+
+
+async def _remove_policy(client: Client) -> None:
+    """Drop the reference first: the operator goes Degraded over a policy that is named but missing."""
+    scheduler = await client.find(SCHEDULERS, SINGLETON)
+    if scheduler and _policy_name(scheduler) == POLICY_NAME:
+        await _name_policy(client, scheduler, "")
+    await remove(client, CONFIG_MAPS, _POLICY)
+
+
+async def _name_policy(client: Client, scheduler: Json, name: str) -> None:
+    await client.patch(SCHEDULERS, SINGLETON, {"spec": {"policy": {"name": name}}}, unchanged=scheduler)
+
+
+def _policy_name(scheduler: Json) -> str:
+    return str(scheduler.get("spec", {}).get("policy", {}).get("name", ""))
+
+
+def _config_name(secondary: Json) -> str:
+    return str(secondary.get("spec", {}).get("schedulerConfig", ""))

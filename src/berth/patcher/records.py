@@ -1,0 +1,32 @@
+"""What the patcher stores on hosts and in the cluster: JSON that carries a version."""
+
+from typing import TypeVar
+
+import msgspec
+
+from berth.errors import InputError
+from berth.model.codec import decode
+from berth.model.meta import Model
+
+_VERSION = 1
+
+
+class Record(Model, frozen=True, kw_only=True, omit_defaults=False):
+    version: int = _VERSION
+
+
+R = TypeVar("R", bound=Record)
+
+
+def dump(record: Record) -> str:
+    return msgspec.json.encode(record).decode()
+
+
+def load(text: str | bytes, kind: type[R], where: str) -> R:
+    data = text.encode() if isinstance(text, str) else text
+    try:
+        if (version := decode(data, Record).version) > _VERSION:
+            raise InputError(f"has version {version}, so a newer Berth wrote it: upgrade this one")
+        return decode(data, kind)
+    except InputError as error:
+        raise error.within(subject=where) from None

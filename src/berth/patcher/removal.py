@@ -1,0 +1,101 @@
+"""Undoes an installation, on every platform."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec.structs import replace
+
+from berth.errors import BerthError
+from berth.extension import readiness
+from berth.kube.client import Client
+from berth.kube.errors import ApiError, Conflict, Forbidden
+from berth.kube.resources import Json, Resource
+from berth.patcher import daemonset, openshift
+from berth.patcher import rollout as rollouts
+from berth.patcher.layouts import LAYOUTS, OPENSHIFT
+from berth.patcher.ownership import CONFIG_MAPS, Refusal, remove
+from berth.patcher.rollout import INTENT, PROGRESS, Intent, Rollout, report_key
+from berth.patcher.schedulers import control_plane_nodes, find_schedulers
+from berth.patcher.turns import still_patched
+
+SERVICE_ACCOUNTS: Resource[Json] = Resource("v1", "serviceaccounts", "ServiceAccount")
+
+_POLL = 0.5
+
+
+async def uninstall(client: Client, namespace: str, *, owner: str, timeout: float, say: Callable[[str], None]) -> None:
+    """Return once no scheduler is patched. It needs no controller, and may be run again after any fault.
+
+    The ConfigMap stays as a marker. It is garbage collected with the ServiceAccount `owner`, if one is named.
+    """
+    deadline, told = time.monotonic() + timeout, ""
+    while True:
+        try:
+            rollout = await rollouts.read(client, namespace)
+            rollout = rollout or await rollouts.create(client, namespace, Intent(wanted="uninstalled"))
+            left = await withdraw(client, await set_wanted(client, rollout, "uninstalled"), time.time())
+            if not left:
+                return await _hand_over(client, namespace, owner) if owner else None
+        except ApiError as error:
+            if not (error.retryable or isinstance(error, Conflict)):
+                raise
+            left = str(error)
+        if time.monotonic() > deadline:
+            raise BerthError(
+                f"gave up after {timeout:g}s: {left}\n"
+                "Run `berth patcher restore` on a node that has no working agent, and then this command again."
+            )
+        if left != told:
+            say(told := left)
+        await asyncio.sleep(_POLL)
+
+
+async def withdraw(client: Client, rollout: Rollout, now: float) -> str:
+    """Take one step towards having nothing installed, and return what is left to wait for, if anything.
+
+    If the record of the platform has been deleted, look at both kinds, as far as the permissions allow.
+    """
+    platform = rollout.intent.platform
+    await remove(client, CONFIG_MAPS, f"{rollout.namespace}/{readiness.CONFIG_MAP}")
+    tolerated = () if platform else (Forbidden,)
+    if platform not in LAYOUTS:
+        with contextlib.suppress(*tolerated):
+            await openshift.uninstall(client)
+    if platform != OPENSHIFT:
+        with contextlib.suppress(*tolerated):
+            rollout = await forget_departed(client, rollout)
+            if nodes := still_patched(rollout, await find_schedulers(client), now):
+                return await _keep_agents(client, rollout, nodes, now)
+            await remove(client, daemonset.DAEMON_SETS, f"{rollout.namespace}/{daemonset.NAME}")
+    await rollouts.write(client, rollout, dict.fromkeys([PROGRESS, *map(report_key, rollout.reports)]))
+    return ""
+
+
+async def set_wanted(client: Client, rollout: Rollout, wanted: Literal["off", "uninstalled"]) -> Rollout:
+    intent = replace(rollout.intent, wanted=wanted)
+    return await rollouts.write(client, rollout, {INTENT: intent}, only_if_unchanged=True)
+
+
+async def forget_departed(client: Client, rollout: Rollout) -> Rollout:
+    """Drop the reports of nodes that have left the control plane, which could otherwise hold up the rest."""
+    departed = set(rollout.reports).difference(await control_plane_nodes(client))
+    return await rollouts.write(client, rollout, dict.fromkeys(map(report_key, departed)))
+
+
+async def _keep_agents(client: Client, rollout: Rollout, nodes: list[str], now: float) -> str:
+    """Only an agent can restore a host, so bring the DaemonSet back if it has been deleted."""
+    notes = [f"{node}: {report.message}" for node in nodes if (report := rollout.reports.get(node)) and report.message]
+    try:
+        await daemonset.ensure_agents(client, rollout, now)
+    except Refusal as error:
+        notes.append(str(error))
+    return "; ".join([f"still patched: {', '.join(nodes)}", *notes])
+
+
+async def _hand_over(client: Client, namespace: str, owner: str) -> None:
+    account = await client.get(SERVICE_ACCOUNTS, f"{namespace}/{owner}")
+    reference = {"apiVersion": "v1", "kind": "ServiceAccount", "name": owner, "uid": account["metadata"]["uid"]}
+    await client.patch(CONFIG_MAPS, f"{namespace}/{rollouts.NAME}", {"metadata": {"ownerReferences": [reference]}})

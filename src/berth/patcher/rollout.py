@@ -1,0 +1,153 @@
+"""The ConfigMap through which the controller and the agents work together.
+
+It holds what is wanted, and a report from each node. An agent takes its turn by writing its report on condition that
+the ConfigMap has not changed since it decided, so two can never start at once, and no turn waits for the controller,
+whose own pod may be waiting for a scheduler.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from berth.errors import InputError
+from berth.kube.client import Client
+from berth.kube.resources import Json, key_of
+from berth.model.meta import Model
+from berth.patcher.installation import Installation
+from berth.patcher.ownership import CONFIG_MAPS, find_ours, metadata
+from berth.patcher.records import Record, dump, load
+
+NAME = "berth-patcher"
+INTENT = "intent"
+PROGRESS = "progress"
+_NODE = "node."
+
+
+class Agents(Model, frozen=True):
+    image: str
+    service_account: str
+    privileged: bool = False
+    interval: float = 10.0
+
+
+class Secondary(Model, frozen=True):
+    """OpenShift's secondary scheduler, and how it finds the extender."""
+
+    scheduler_name: str = "berth-secondary"
+    image: str = ""
+    extender_selector: str = "app.kubernetes.io/component=extender"
+    health_path: str = "/filter"
+
+
+class Intent(Record, frozen=True, kw_only=True):
+    wanted: Literal["patched", "off", "uninstalled"] = "patched"
+    """A controller leaves `uninstalled` as it is, so that one which is still running cannot patch again."""
+    platform: str = ""
+    installation: Installation = Installation(())
+    readiness_timeout: float = 180.0
+    min_ready: float = 10.0
+    agents: Agents | None = None
+    secondary: Secondary = Secondary()
+
+    def check(self) -> None:
+        """Refuse settings that could not work, or that a ConfigMap must not hold."""
+        if not 0 <= self.min_ready < self.readiness_timeout:
+            raise InputError("must be longer than --min-ready, which must not be negative", field="--readiness-timeout")
+        if not re.fullmatch(r"/(?!/)[!-~]*", self.secondary.health_path):
+            raise InputError("must be a path, like /healthz", field="--extender-health-path")
+        for extender in self.installation.entries:
+            if extender.name != extender.url_prefix or (extender.tls_config and extender.tls_config.key_data):
+                problem = "has a password or keyData, which would be stored in a ConfigMap: use tlsConfig.keyFile"
+                raise InputError(problem, subject=f"extender {extender.name}")
+
+    def retry_delay(self, failures: int) -> float:
+        """Each try may leave a node without a scheduler for the whole timeout, so tries grow rare quickly."""
+        return self.readiness_timeout * 2.0 ** min(failures, 7)
+
+
+class Progress(Record, frozen=True, kw_only=True):
+    """The controller's own notes. All but `problem` are for OpenShift."""
+
+    problem: str = ""
+    extender_ip: str = ""
+    revision: str = ""
+    retry_at: float | None = None
+    retries: int = 0
+
+
+State = Literal["waiting", "trying", "patched", "failed", "refused", "restoring", "restored"]
+
+
+class Report(Record, frozen=True, kw_only=True):
+    node: str
+    state: State
+    revision: str = ""
+    """The installation that `state` speaks of."""
+    config_hash: str = ""
+    """What the manifest carries now."""
+    message: str = ""
+    since: float = 0.0
+
+    @property
+    def has_turn(self) -> bool:
+        return self.state in ("trying", "restoring")
+
+
+@dataclass(frozen=True, slots=True)
+class Rollout:
+    intent: Intent
+    progress: Progress
+    reports: Mapping[str, Report]
+    config_map: Json
+
+    @property
+    def namespace(self) -> str:
+        return str(self.config_map["metadata"]["namespace"])
+
+    def is_fresh_turn(self, report: Report, now: float) -> bool:
+        """A live agent ends its turn within the readiness timeout."""
+        return report.has_turn and now < report.since + 2 * self.intent.readiness_timeout
+
+
+def report_key(node: str) -> str:
+    return f"{_NODE}{node}"[:253]
+
+
+async def read(client: Client, namespace: str) -> Rollout | None:
+    found = await find_ours(client, CONFIG_MAPS, f"{namespace}/{NAME}")
+    return _parse(found) if found else None
+
+
+async def create(client: Client, namespace: str, intent: Intent) -> Rollout:
+    document = {"metadata": metadata(f"{namespace}/{NAME}"), "data": {INTENT: dump(intent)}}
+    return _parse(await client.create(CONFIG_MAPS, document))
+
+
+async def write(
+    client: Client, rollout: Rollout, records: Mapping[str, Record | None], *, only_if_unchanged: bool = False
+) -> Rollout:
+    """Set some keys, or with None remove them."""
+    data = {key: dump(record) if record else None for key, record in records.items()}
+    if all(rollout.config_map["data"].get(key) == text for key, text in data.items()):
+        return rollout
+    unchanged = rollout.config_map if only_if_unchanged else None
+    return _parse(await client.patch(CONFIG_MAPS, key_of(rollout.config_map), {"data": data}, unchanged=unchanged))
+
+
+async def delete_if_off(client: Client, namespace: str) -> None:
+    rollout = await read(client, namespace)
+    if rollout and rollout.intent.wanted == "off":
+        version = rollout.config_map["metadata"]["resourceVersion"]
+        await client.delete(CONFIG_MAPS, key_of(rollout.config_map), resource_version=version)
+
+
+def _parse(config_map: Json) -> Rollout:
+    data, place = config_map.get("data", {}), f"ConfigMap {key_of(config_map)}, key"
+    reports = [load(text, Report, f"{place} {key}") for key, text in data.items() if key.startswith(_NODE)]
+    return Rollout(
+        load(data.get(INTENT, ""), Intent, f"{place} {INTENT}"),
+        load(data.get(PROGRESS, "{}"), Progress, f"{place} {PROGRESS}"),
+        {report.node: report for report in reports},
+        config_map,
+    )
