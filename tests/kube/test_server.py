@@ -42,6 +42,7 @@ class TestClient:
         assert (document["kind"], document["spec"]["dnsPolicy"]) == ("Pod", "ClusterFirst")
         assert await client.list(metadata_of(Pod), namespace) == [Object(created.metadata)]
         assert await client.find(Pod, f"{namespace}/absent") is None
+        assert await client.list(metadata_of(Pod), "empty") == []
 
     async def test_lists_in_pages(self, client, api, namespace, monkeypatch):
         monkeypatch.setattr(client_module, "PAGE_SIZE", 2)

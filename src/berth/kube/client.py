@@ -108,8 +108,8 @@ class Client:
             path = resource.collection(namespace)
             answer = await self.request("GET", path, query=query, accept=_accept(resource, "List"))
             try:
-                page = msgspec.json.decode(answer, type=Page)
-            except (msgspec.DecodeError, UnicodeDecodeError):
+                page = decode(answer, Page)  # An empty list may have null for its items.
+            except InputError:
                 raise Unreachable(f"{self.connection} did not answer with a list of {resource}") from None
             yield page
             if not page.metadata.next_page:

@@ -59,6 +59,8 @@ class Context:
         self.events = shared.events
         self.fence: Callable[[], None] = lambda: None
         """Raises `NotLeader` once a leader's term may be over. `client` calls it; call it before any other write."""
+        self.release_lease = True
+        """A leader that stops with writes still in doubt sets this to False, and the Lease is left to run out."""
         self._client = client
         self._shared = shared
         self._informers: list[Informer[Any]] = []
@@ -148,25 +150,25 @@ class Context:
             term = self._child(self._client, self.fence)
             problems = term._summary
             return await term.run(work)
-        leading = LEADING.labels(settings.name)
+        leading, side = LEADING.labels(settings.name), self._shared.side
         while True:
             candidate = Candidate(client, settings)
+            term = self._child(self._client, candidate.check)
             problems = _standing(candidate, settings)
+            lost = False
             try:
-                await self._shared.side.run(candidate.acquire())
+                await side.run(candidate.acquire())
                 log.info("Leading", lease=settings.key, identity=settings.identity)
                 leading.set(1)
-                term = self._child(self._client, candidate.check)
                 problems = term._summary
-                if await _first(asyncio.create_task(term.run(work)), self._shared.side.run(candidate.hold())):
-                    break
-            except BaseException:
-                await self._shared.side.run(candidate.release())
-                raise
+                lost = not await _first(asyncio.create_task(term.run(work)), side.run(candidate.hold()))
             finally:
                 leading.set(0)
+                if term.release_lease and not lost:
+                    await side.run(candidate.release())
+            if not lost:
+                return None
             log.warning("Lost the Lease", lease=settings.key)
-        return await self._shared.side.run(candidate.release())
 
     async def run(self, work: Work) -> None:
         """Do the work, then end all that it started. Its own `finally` blocks run while all that still lives."""

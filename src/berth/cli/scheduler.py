@@ -1,0 +1,56 @@
+"""`berth scheduler`."""
+
+import dataclasses
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from berth.cli.flags import new_app, with_flags
+from berth.cli.service import LeaseFlags, ServiceFlags
+from berth.errors import InputError
+
+app = new_app()
+
+
+@app.command()
+@with_flags(environment=True)
+def scheduler(
+    *,
+    scheduler_config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="A KubeSchedulerConfiguration, for its profiles, extenders, backoff and Lease."
+        ),
+    ] = None,
+    replace_kube_scheduler: Annotated[
+        bool,
+        typer.Option(
+            "--replace-kube-scheduler",
+            help="Also serve default-scheduler, unless the configuration names profiles, and take kube-scheduler's"
+            " Lease. Without this flag, both are refused.",
+        ),
+    ] = False,
+    seed: Annotated[int, typer.Option(help="Breaks ties between equally good nodes.")] = 0,
+    service: ServiceFlags,
+    lease: LeaseFlags,
+) -> None:
+    """Bind the pods that have `schedulerName: berth` to nodes, by kube-scheduler's rules."""
+    from berth.engine import Engine, SchedulerConfig, parse_config
+    from berth.manifests.documents import read_document
+    from berth.scheduler import settings
+    from berth.scheduler.loop import schedule
+
+    try:
+        config = parse_config(read_document(scheduler_config)) if scheduler_config else SchedulerConfig()
+        config = settings.with_profiles(config, replacing=replace_kube_scheduler)
+        options: dict[str, Any] = settings.lease_options(config, replacing=replace_kube_scheduler)
+        Engine(config)  # A standby must not find out only at failover that a plugin cannot be built.
+    except InputError as error:
+        raise error.within(file=str(scheduler_config)) from None
+    given = {name: value for name, value in vars(lease).items() if value != getattr(LeaseFlags, name)}
+    lease = dataclasses.replace(lease, **options | given)
+    if lease.leader_elect:
+        settings.check_lease(lease.lease_name or "", replacing=replace_kube_scheduler)
+    service.build("scheduler", lease).serve(lambda context: context.lead(partial(schedule, config=config, seed=seed)))

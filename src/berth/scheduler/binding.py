@@ -1,0 +1,93 @@
+"""Binds a pod to a node, and does not return until it knows what came of that."""
+
+import asyncio
+import itertools
+
+from msgspec.structs import replace
+
+from berth.extension.client import ExtenderError, Extenders
+from berth.kube.backoff import Backoff
+from berth.kube.client import Client, Patch
+from berth.kube.clock import timestamp
+from berth.kube.errors import ApiError, Conflict, NotFound
+from berth.kube.logs import log
+from berth.model.pod import Pod
+from berth.scheduler.status import SCHEDULER_ERROR, not_scheduled
+
+_TIMEOUT = 30.0
+_ATTEMPTS = 3
+_RETRY = Backoff(0.1, 5.0)
+
+
+async def bind(client: Client, extenders: Extenders, pod: Pod, node: str) -> bool:
+    """Return whether the pod is now on that node; it is not if it has changed or gone since the decision.
+
+    Whether this returns False or raises, the bind can no longer take effect, so its room may be given away.
+    """
+    for _ in range(_ATTEMPTS):
+        try:
+            if not await extenders.bind(pod, node):
+                await client.post(Pod, pod.key, "binding", _binding(pod, node), timeout=_TIMEOUT)
+            return True
+        except NotFound:
+            return False
+        except Conflict:
+            latest = await client.find(Pod, pod.key)
+            if latest is None or not _decision_holds(pod, latest):
+                return _is_on(node, pod, latest)
+            pod = latest
+        except (ApiError, ExtenderError) as error:
+            in_doubt = isinstance(error, ExtenderError) or not error.refused
+            if in_doubt and _is_on(node, pod, await _settle(client, pod, str(error))):
+                return True
+            raise
+    return False
+
+
+async def _settle(client: Client, pod: Pod, problem: str) -> Pod | None:
+    """Return the pod as it is once a bind that may still be under way has either landed or been made void.
+
+    Reading the pod would not do, since the bind could land just afterwards. But the bind names a resource version,
+    so it is void as soon as the pod has any other.
+    """
+    log.warning("The outcome of a bind is unknown; keeping its room", pod=pod.key, error=problem)
+    for failures in itertools.count(1):
+        # The probe time makes this a change even if the pod has this condition already.
+        condition = {**not_scheduled(pod, SCHEDULER_ERROR, problem), "lastProbeTime": timestamp()}
+        patch = {"status": {"conditions": [condition]}}
+        try:
+            latest = await client.find(Pod, pod.key)
+            if latest and latest.metadata.resource_version == pod.metadata.resource_version:
+                latest = await client.patch(
+                    Pod, pod.key, patch, how=Patch.STRATEGIC, subresource="status", unchanged=pod
+                )
+            if latest is None or latest.metadata.resource_version != pod.metadata.resource_version:
+                break
+        except ApiError as error:
+            log.debug("The outcome of a bind is still unknown", pod=pod.key, error=str(error))
+        await asyncio.sleep(_RETRY.delay(failures))
+    return latest
+
+
+def _binding(pod: Pod, node: str) -> dict[str, object]:
+    meta = pod.metadata
+    return {
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": {"name": meta.name, "uid": meta.uid, "resourceVersion": meta.resource_version},
+        "target": {"kind": "Node", "name": node},
+    }
+
+
+def _decision_holds(decided: Pod, latest: Pod) -> bool:
+    """Whether nothing has changed but what placement ignores, such as annotations. Volumes cannot change."""
+    return (
+        latest.unplaced
+        and latest.metadata.uid == decided.metadata.uid
+        and latest.metadata.labels == decided.metadata.labels
+        and replace(latest.spec, volumes=()) == replace(decided.spec, volumes=())
+    )
+
+
+def _is_on(node: str, pod: Pod, latest: Pod | None) -> bool:
+    return latest is not None and latest.metadata.uid == pod.metadata.uid and latest.spec.node_name == node

@@ -1,0 +1,94 @@
+"""A scheduling cycle with the extenders' calls between its stages."""
+
+import asyncio
+
+import msgspec
+
+from berth.engine import Cycle, Decision, Preemption
+from berth.extension.client import Extenders, Victims
+from berth.kube.context import Context
+from berth.kube.errors import NotFound
+from berth.kube.resources import Json, raw, resource_of
+from berth.live.cluster import LiveCluster
+from berth.model.codec import to_document
+from berth.model.node import Node
+from berth.model.pod import Pod
+
+
+class ExtendedCycles:
+    """Extenders get whole objects, with the fields that the engine drops."""
+
+    def __init__(self, context: Context, live: LiveCluster, extenders: Extenders) -> None:
+        self._client = context.client
+        self._live = live
+        self._extenders = extenders
+        wants_nodes = not all(each.node_cache_capable for each in live.engine.config.extenders)
+        self._nodes = context.informer(raw(Node), transform=_packed) if wants_nodes else None
+
+    async def decide(self, pod: Pod) -> Decision:
+        """The engine must be held until the decision has been acted on."""
+        pod_json = await self._pod_json(pod)
+        cycle = self._live.engine.cycle(pod)
+        offered = cycle.feasible_nodes()
+        answer = await self._extenders.filter(pod, pod_json, offered, self._node_json)
+        dropped = set(offered).difference(answer.nodes)
+        cycle.reject({node: why for node, why in answer.unresolvable.items() if node in dropped}, unresolvable=True)
+        cycle.reject({node: answer.failed.get(node, "") for node in dropped})
+        if cycle.fits:
+            return cycle.choose(await self._extenders.prioritize(pod, pod_json, answer.nodes, self._node_json))
+        return cycle.fail(await self._candidates(cycle, pod, pod_json))
+
+    async def _candidates(self, cycle: Cycle, pod: Pod, pod_json: bytes) -> list[Preemption]:
+        candidates = cycle.preemption_candidates()
+        asked = [each for each in self._extenders.interested_in(pod) if each.preempt_verb]
+        if not (candidates and asked):
+            return candidates
+        whole: dict[str, bytes] = {}
+        if not all(each.node_cache_capable for each in asked):
+            victims = [victim for candidate in candidates for victim in candidate.victims]
+            documents = await asyncio.gather(*map(self._pod_json, victims))
+            whole = {victim.metadata.uid: document for victim, document in zip(victims, documents, strict=True)}
+
+        def pods_on(node: str) -> dict[str, Pod]:
+            return {each.metadata.uid: each for each in self._live.engine.pods_on(node)}
+
+        def victim_json(uid: str) -> bytes:
+            # An earlier extender may have named a victim of its own.
+            return whole.get(uid) or _encoded(next(p for p in self._live.pods.values() if p.metadata.uid == uid))
+
+        offered = {
+            each.node: Victims(tuple(victim.metadata.uid for victim in each.victims), each.budget_violations)
+            for each in candidates
+        }
+        kept = await self._extenders.preempt(pod, pod_json, offered, victim_json, pods_on)
+        return [
+            Preemption(node, tuple(map(pods_on(node).__getitem__, victims.uids)), victims.pdb_violations)
+            for node, victims in kept.items()
+        ]
+
+    async def _pod_json(self, pod: Pod) -> bytes:
+        try:
+            return await self._client.request("GET", resource_of(Pod).path(pod.key))
+        except NotFound:
+            return _encoded(pod)
+
+    def _node_json(self, name: str) -> bytes:
+        packed = self._nodes and self._nodes.get(name)
+        if packed:
+            return bytes(packed["json"])
+        nodes = self._live.engine.cluster.nodes  # The two watches of nodes are not in step.
+        return _encoded(nodes[nodes.slot_of[name]])
+
+
+def _packed(node: Json) -> Json:
+    """Keep a node encoded, which takes a fraction of the memory and saves encoding it for each pod."""
+    metadata = node["metadata"]
+    metadata.pop("managedFields", None)
+    return {
+        "metadata": {field: metadata[field] for field in ("name", "uid", "resourceVersion")},
+        "json": msgspec.json.encode(node),
+    }
+
+
+def _encoded(obj: Pod | Node) -> bytes:
+    return msgspec.json.encode(to_document(obj))

@@ -1,0 +1,97 @@
+"""kube-scheduler's main metrics, with its names, labels and buckets."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from berth.live.cluster import LiveCluster
+from berth.model.pod import Pod
+from berth.scheduler.queue import PodQueue, State
+
+
+def _doubling(first: float, count: int) -> list[float]:
+    return [first * 2**step for step in range(count)]
+
+
+ATTEMPTS = Counter(
+    "scheduler_schedule_attempts",
+    "Attempts to schedule a pod, by result: scheduled, unschedulable or error.",
+    ["result", "profile"],
+)
+ATTEMPT_DURATION = Histogram(
+    "scheduler_scheduling_attempt_duration_seconds",
+    "Time that an attempt took, deciding and binding.",
+    ["result", "profile"],
+    buckets=_doubling(0.001, 15),
+)
+ALGORITHM_DURATION = Histogram(
+    "scheduler_scheduling_algorithm_duration_seconds", "Time that a decision took.", buckets=_doubling(0.001, 15)
+)
+POD_DURATION = Histogram(
+    "scheduler_pod_scheduling_sli_duration_seconds",
+    "Time from a pod's entering the queue, free of gates, to its bind. `attempts` stops at 15+.",
+    ["attempts"],
+    buckets=_doubling(0.01, 20),
+)
+POD_ATTEMPTS = Histogram(
+    "scheduler_pod_scheduling_attempts", "Attempts that it took to schedule a pod.", buckets=_doubling(1, 5)
+)
+PENDING = Gauge("scheduler_pending_pods", "Waiting pods, by queue: active, backoff, unschedulable or gated.", ["queue"])
+INCOMING = Counter(
+    "scheduler_queue_incoming_pods", "Pods that entered a queue, by what moved them.", ["queue", "event"]
+)
+UNSCHEDULABLE = Gauge(
+    "scheduler_unschedulable_pods", "Pods that do not fit, once for each plugin in the way.", ["plugin", "profile"]
+)
+PREEMPTION_ATTEMPTS = Counter("scheduler_preemption_attempts", "Searches for pods to preempt.")
+PREEMPTION_VICTIMS = Histogram("scheduler_preemption_victims", "Victims of one preemption.", buckets=_doubling(1, 7))
+CACHE_SIZE = Gauge("scheduler_cache_size", "Objects that the scheduler holds: nodes, pods and assumed_pods.", ["type"])
+
+
+def count_attempt(result: str, profile: str, seconds: float) -> None:
+    ATTEMPTS.labels(result, profile).inc()
+    ATTEMPT_DURATION.labels(result, profile).observe(seconds)
+
+
+def count_scheduled_pod(attempts: int, seconds: float) -> None:
+    POD_ATTEMPTS.observe(attempts)
+    POD_DURATION.labels(attempts if attempts < 15 else "15+").observe(seconds)
+
+
+class Gauges:
+    """Shows one term's state for the length of a `with` block, and zero after it."""
+
+    def __init__(self, queue: PodQueue, live: LiveCluster) -> None:
+        self._assumed: set[str] = set()
+        self._rejections: dict[str, list[Gauge]] = {}
+        self._readings: dict[Gauge, Callable[[], float]] = {
+            CACHE_SIZE.labels("nodes"): partial(len, live.nodes),
+            CACHE_SIZE.labels("pods"): partial(len, live.engine.cluster.pods),
+            CACHE_SIZE.labels("assumed_pods"): partial(len, self._assumed),
+            **{PENDING.labels(each): partial(queue.sizes.__getitem__, each) for each in State if each != State.TAKEN},
+        }
+
+    def __enter__(self) -> None:
+        for gauge, reading in self._readings.items():
+            gauge.set_function(reading)
+
+    def __exit__(self, *_: object) -> None:
+        for gauge in self._readings:
+            gauge.set_function(float)
+        UNSCHEDULABLE.clear()
+
+    def assume(self, key: str) -> None:
+        self.forget(key)
+        self._assumed.add(key)
+
+    def reject(self, pod: Pod, plugins: Iterable[str]) -> None:
+        self.forget(pod.key)
+        self._rejections[pod.key] = [UNSCHEDULABLE.labels(plugin, pod.spec.scheduler_name) for plugin in plugins]
+        for gauge in self._rejections[pod.key]:
+            gauge.inc()
+
+    def forget(self, key: str) -> None:
+        self._assumed.discard(key)
+        for gauge in self._rejections.pop(key, ()):
+            gauge.dec()

@@ -1,0 +1,17 @@
+"""What `berth scheduler` must be allowed to do, beside holding its Lease."""
+
+from berth.kube.access import EVENT_PERMISSION, Permission, allow
+from berth.live import cluster
+from berth.model.pod import Pod
+from berth.model.volumes import PersistentVolume, PersistentVolumeClaim
+
+PERMISSIONS: tuple[Permission, ...] = (
+    *cluster.permissions(),
+    allow(Pod, "create", subresource="binding", why="placing pods"),
+    allow(Pod, "get", why="finding out what came of a bind"),
+    allow(Pod, "patch", subresource="status", why="conditions and nominations"),
+    allow(Pod, "delete", why="preemption"),
+    allow(PersistentVolume, "patch", why="binding WaitForFirstConsumer claims"),
+    allow(PersistentVolumeClaim, "patch", why="provisioning WaitForFirstConsumer claims"),
+    EVENT_PERMISSION,
+)

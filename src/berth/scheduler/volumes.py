@@ -1,0 +1,111 @@
+"""Gives a pod's WaitForFirstConsumer claims their volumes, which must happen before the pod is bound."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from berth.engine import VolumeBinding
+from berth.engine.plugins.volume_matching import reach
+from berth.errors import BerthError
+from berth.kube.backoff import Backoff
+from berth.kube.client import Client
+from berth.kube.errors import Conflict
+from berth.live.cluster import LiveCluster
+from berth.model.meta import Object
+from berth.model.volumes import SELECTED_NODE, PersistentVolume, PersistentVolumeClaim
+
+_BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
+_LOOK_AGAIN = Backoff(0.02, 1.0)
+
+
+class VolumeError(BerthError):
+    retryable = True
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f'running PreBind plugin "VolumeBinding": binding volumes: {problem}')
+
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    claim: PersistentVolumeClaim
+    volume: str | None
+    superseded: Object | None
+    """The version that was written over. While the store still shows it, the store is behind."""
+
+
+async def bind_volumes(
+    client: Client,
+    live: LiveCluster,
+    bindings: tuple[VolumeBinding, ...],
+    node: str,
+    *,
+    timeout: float,
+    wanted: Callable[[], bool],
+) -> None:
+    """Ask for the volumes, and wait until all claims are bound or the pod is no longer `wanted`."""
+    requests = [await _ask(client, live, binding, node) for binding in bindings]
+    deadline = time.monotonic() + timeout
+    for looks in itertools.count(1):
+        requests = [request for request in requests if wanted() and not _is_met(live, request, node)]
+        if not requests:
+            return
+        if time.monotonic() > deadline:
+            raise VolumeError("context deadline exceeded")
+        await asyncio.sleep(_LOOK_AGAIN.delay(looks))
+
+
+async def _ask(client: Client, live: LiveCluster, binding: VolumeBinding, node: str) -> _Request:
+    """Write the choice for the volume controller or provisioner to act on. `_is_met` finds out about a lost race."""
+    claim = _claim(live, binding.claim)
+    target: Object = claim
+    patch: dict[str, object] = {}
+    if binding.volume:
+        target = volume = _volume(live, binding.volume)
+        held = volume.spec.claim_ref
+        if held is None or ((held.namespace, held.name) == (claim.namespace, claim.name) and not held.uid):
+            reference = {"namespace": claim.namespace, "name": claim.name, "uid": claim.metadata.uid}
+            patch = {"spec": {"claimRef": {"apiVersion": "v1", "kind": "PersistentVolumeClaim", **reference}}}
+            if held is None:
+                patch["metadata"] = {"annotations": {_BOUND_BY_CONTROLLER: "yes"}}
+    elif SELECTED_NODE not in claim.metadata.annotations:
+        patch = {"metadata": {"annotations": {SELECTED_NODE: node}}}
+    if patch:
+        with suppress(Conflict):
+            await client.patch(type(target), target.key, patch, unchanged=target)
+    return _Request(claim, binding.volume, target if patch else None)
+
+
+def _is_met(live: LiveCluster, request: _Request, node: str) -> bool:
+    slot = live.engine.cluster.nodes.slot_of.get(node)
+    if slot is None:
+        raise VolumeError(f'node "{node}" is gone')
+    claim = _claim(live, request.claim.key)
+    if claim.bound:
+        volume = live.store(PersistentVolume).get(claim.spec.volume_name)
+        if volume and not reach(live.engine.cluster, volume)[slot]:
+            raise VolumeError(f'pv "{volume.name}" node affinity doesn\'t match node "{node}"')
+        return volume is not None
+    if request.volume:
+        volume = _volume(live, request.volume)
+        held = volume.spec.claim_ref
+        if volume is not request.superseded and (held is None or held.uid != claim.metadata.uid):
+            raise VolumeError(f'ClaimRef got reset for pv "{volume.name}"')
+    elif claim is not request.superseded and claim.metadata.annotations.get(SELECTED_NODE) != node:
+        # A provisioner removes the annotation to ask for another node.
+        raise VolumeError(f'provisioning failed for PVC "{claim.name}"')
+    return False
+
+
+def _claim(live: LiveCluster, key: str) -> PersistentVolumeClaim:
+    if claim := live.store(PersistentVolumeClaim).get(key):
+        return claim
+    raise VolumeError(f'claim "{key}" is gone')
+
+
+def _volume(live: LiveCluster, name: str) -> PersistentVolume:
+    if volume := live.store(PersistentVolume).get(name):
+        return volume
+    raise VolumeError(f'pv "{name}" is gone')
