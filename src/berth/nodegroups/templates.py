@@ -1,0 +1,172 @@
+"""What a new node of a group would look like, and what would run on it from the start."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from berth.manifests.admission import Admission
+from berth.manifests.controllers import daemon_pod
+from berth.model.admission import PriorityClass, RuntimeClass
+from berth.model.labels import ARCH, HOSTNAME, OS, ZONE
+from berth.model.meta import Condition, Labels, Object, ObjectMeta
+from berth.model.node import Node, NodeSpec, NodeStatus, Taint
+from berth.model.pod import Pod, PodStatus
+from berth.model.quantity import ResourceList, milli
+from berth.model.workloads import DaemonSet
+from berth.nodegroups.group import Declared, NodeGroup
+from berth.nodegroups.marks import FORCE_TAINT, REMOVING_TAINT, TAINT, age, with_taints
+from berth.nodegroups.membership import goes_with_node, is_daemon
+
+PodsOn = Callable[[str], Iterable[Pod]]
+
+_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+_MOST_VARIANTS = 8
+_STARTUP_TAINTS = (
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/network-unavailable",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "node.cluster.x-k8s.io/uninitialized",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+)
+_STATUS_TAINTS = (
+    TAINT,
+    FORCE_TAINT,
+    REMOVING_TAINT,
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cluster.x-k8s.io/",
+    "status-taint.cluster-autoscaler.kubernetes.io/",
+    "aws-node-termination-handler/",
+    "DeletionCandidateOfClusterAutoscaler",
+    "ToBeDeletedByClusterAutoscaler",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    node: Node
+    pods: tuple[Pod, ...] = ()
+    """Its DaemonSet and static pods."""
+
+    def named(self, name: str) -> "Template":
+        """Return a node of this kind, with its pods bound to it."""
+        labels = _relabelled(self.node.metadata.labels, self.node.name, name) | {HOSTNAME: name}
+        pods = (
+            Pod(
+                replace(pod.metadata, name=f"{name}-daemon-{index}", uid=f"{name}-daemon-{index}"),
+                replace(pod.spec, node_name=name),
+                PodStatus(phase="Running"),
+            )
+            for index, pod in enumerate(self.pods)
+        )
+        return Template(replace(self.node, metadata=ObjectMeta(name=name, labels=labels)), tuple(pods))
+
+
+@dataclass(frozen=True, slots=True)
+class Daemons:
+    """A cluster's DaemonSets, and what its API server does to their pods."""
+
+    daemon_sets: Sequence[DaemonSet] = ()
+    admission: Admission = field(default_factory=Admission)
+
+    @classmethod
+    def among(cls, objects: Iterable[Object]) -> "Daemons":
+        """Pick out the DaemonSets, PriorityClasses, LimitRanges and RuntimeClasses."""
+        objects = list(objects)
+        admission = Admission(objects, unknown=(PriorityClass, RuntimeClass))
+        return cls([each for each in objects if isinstance(each, DaemonSet)], admission)
+
+    def onto(self, template: Template) -> Template:
+        """Add a pod of each DaemonSet that would run on the template's node and has none there yet."""
+        present = {owner_of(pod) for pod in template.pods}
+        made = (daemon_pod(each, template.node, self.admission) for each in self.daemon_sets if each.key not in present)
+        return Template(template.node, template.pods + tuple(pod for pod in made if isinstance(pod, Pod)))
+
+
+def owner_of(pod: Pod) -> str:
+    """Return what makes a DaemonSet or static pod, which is the same on every node."""
+    if is_daemon(pod):
+        return f"{pod.namespace}/{pod.metadata.owner_references[0].name}"
+    return f"static/{pod.namespace}/{pod.name.removesuffix(pod.spec.node_name)}"
+
+
+def kind_of(node: Node) -> tuple[str | None, ...]:
+    """Return what sets the nodes of one group apart."""
+    return tuple(map(node.metadata.labels.get, (_INSTANCE_TYPE, ARCH, ZONE)))
+
+
+def declared_templates(group: NodeGroup, declared: Declared) -> tuple[Template, ...]:
+    """Return one template a zone, or none if the size of a node is not declared."""
+    if not {"cpu", "memory"} <= declared.allocatable.keys():
+        return ()
+    labels = {OS: "linux", ARCH: "amd64", **declared.labels, group.label_key: group.label_value}
+    node = _blank(f"template of {group.name}", labels, declared.taints, {"pods": "110", **declared.allocatable})
+    zones = () if ZONE in labels else declared.zones
+    return tuple(Template(_with_labels(node, labels | {ZONE: zone})) for zone in zones) or (Template(node),)
+
+
+def live_templates(
+    group: NodeGroup, nodes: Sequence[Node], pods_on: PodsOn, declared: Declared, now: float
+) -> tuple[Template, ...]:
+    """Return a template for each kind of node that the group has, and for each further zone that it spans.
+
+    `nodes` are oldest first. A pod may fit only one zone or machine type, and the cloud may deliver any of them.
+    """
+    kinds: dict[tuple[str | None, ...], list[Node]] = {}
+    for node in reversed(nodes):
+        if {"cpu", "memory"} <= node.status.allocatable.keys():
+            kinds.setdefault(kind_of(node), []).append(node)
+    templates = []
+    for alike in list(kinds.values())[:_MOST_VARIANTS]:
+        # A young node may not show its GPUs yet, and a taint that the others lack was put there by hand.
+        sample = min(alike, key=lambda node: (len(_own_taints(node)), age(node, now) < group.max_node_provision_time))
+        allocatable = _filled(sample.status.allocatable, declared.allocatable)
+        pods = {owner_of(pod): pod for pod in pods_on(sample.name) if goes_with_node(pod)}
+        node = _blank(sample.name, sample.metadata.labels, _own_taints(sample), allocatable)
+        templates.append(Template(node, tuple(pods.values())))
+    seen = [template.node.metadata.labels.get(ZONE) for template in templates]
+    if seen and seen[0]:
+        first = templates[0]
+        for zone in declared.zones:
+            if zone not in seen:
+                labels = _relabelled(first.node.metadata.labels, seen[0], zone)
+                templates.append(Template(_with_labels(first.node, labels), first.pods))
+    return tuple(templates)
+
+
+def once_started(node: Node, template: Template) -> Node:
+    """Return a node that has only just registered as it will soon be: Ready, and with its devices."""
+    allocatable = _filled(node.status.allocatable, template.node.status.allocatable)
+    node = with_taints(node, (taint for taint in node.spec.taints if not _ends_with_startup(taint)))
+    return replace(node, status=replace(node.status, allocatable=allocatable))
+
+
+def _ends_with_startup(taint: Taint) -> bool:
+    # Cilium and the AWS storage drivers each lift a taint of this name when their agent is up.
+    return taint.key.startswith(_STARTUP_TAINTS) or taint.key.endswith("/agent-not-ready")
+
+
+def _own_taints(node: Node) -> tuple[Taint, ...]:
+    return tuple(
+        each for each in node.spec.taints if not (_ends_with_startup(each) or each.key.startswith(_STATUS_TAINTS))
+    )
+
+
+def _filled(allocatable: ResourceList, expected: ResourceList) -> ResourceList:
+    return allocatable | {name: amount for name, amount in expected.items() if not milli(allocatable.get(name, 0))}
+
+
+def _relabelled(labels: Labels, old: str, new: str) -> Labels:
+    """Drivers repeat a node's name and zone under keys of their own."""
+    return {key: new if value == old else value for key, value in labels.items()}
+
+
+def _with_labels(node: Node, labels: Labels) -> Node:
+    return replace(node, metadata=replace(node.metadata, labels=labels))
+
+
+def _blank(name: str, labels: Labels, taints: tuple[Taint, ...], allocatable: ResourceList) -> Node:
+    status = NodeStatus(allocatable, allocatable, conditions=(Condition("Ready", "True"),))
+    return Node(ObjectMeta(name=name, labels=labels), NodeSpec(taints=taints), status)

@@ -1,0 +1,45 @@
+import random
+
+import pytest
+
+from berth.nodegroups.census import Census
+from berth.nodegroups.membership import Membership
+from berth.platforms.affinity import constrained
+from tests.nodegroups.builders import group, node_affinity, pod
+from tests.support.objects import anti_affinity, term, typed
+
+GROUPS = [group("default"), group("a"), group("b")]
+CASES = {
+    "node selector": (pod("p", "a"), ("a",)),
+    "required affinity for two": (pod("p", None, affinity=node_affinity("pool", "b", "a")), ("a", "b")),
+    "other operators play no part": (pod("p", None, affinity=node_affinity("pool", "a", operator="NotIn")), ()),
+    "a DaemonSet's pod": (pod("p", "a", owner="DaemonSet"), ()),
+    "no selector": (pod("p", None), ("default",)),
+    "empty affinity": (pod("p", None, affinity={}), ("default",)),
+    "the default group's own label": (pod("p", "default"), ()),
+    "only the operating system": (pod("p", None, nodeSelector={"kubernetes.io/os": "linux"}), ()),
+    "anti-affinity": (pod("p", None, affinity=anti_affinity(term({"a": "b"}))), ()),
+    "a static pod": (pod("p", None, annotations={"kubernetes.io/config.source": "file"}), ()),
+    "an author's own architecture": (pod("p", None, affinity=node_affinity("kubernetes.io/arch", "arm64")), ()),
+}
+
+
+@pytest.mark.parametrize(("document", "want"), CASES.values(), ids=list(CASES))
+def test_membership_before_and_after_berth_arch(document, want):
+    membership = Membership(GROUPS)
+    assert membership.of(typed(document)) == want
+    assert membership.of(constrained(typed(document), frozenset({"arm64"}))) == want
+
+
+def test_a_census_that_follows_changes_equals_a_fresh_one():
+    rng = random.Random(1)
+    census, current = Census(GROUPS), {}
+    for _ in range(500):
+        name = f"p{rng.randrange(12)}"
+        document = pod(name, rng.choice(["a", None, "x"]), on=rng.choice([None, "n1", "n2"]), cpu=rng.randrange(4))
+        new = rng.choice([None, typed(document), typed(document | {"status": {"phase": "Failed"}})])
+        census.pod_changed(current.get(name), new)
+        current[name] = new
+        fresh = Census(GROUPS, pods=filter(None, current.values()))
+        assert (census.requested, census.waiting) == (fresh.requested, fresh.waiting)
+        assert {each.key: each for each in census.pods_on("n1")} == {each.key: each for each in fresh.pods_on("n1")}
