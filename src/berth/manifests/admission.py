@@ -12,7 +12,7 @@ from berth.manifests.defaults import pod_total, spell, with_defaults, with_label
 from berth.manifests.quotas import unstated_resources
 from berth.model.admission import LimitRange, LimitRangeItem, PriorityClass, ResourceQuota, RuntimeClass
 from berth.model.meta import Object, ObjectMeta
-from berth.model.node import Toleration
+from berth.model.node import Taint, Toleration
 from berth.model.pod import Container, Pod, PodSpec, Resources
 from berth.model.quantity import ResourceList, milli
 from berth.model.requests import container_total, is_extended
@@ -21,6 +21,7 @@ _SYSTEM_CLASSES = (
     PriorityClass(ObjectMeta(name="system-cluster-critical"), value=2_000_000_000),
     PriorityClass(ObjectMeta(name="system-node-critical"), value=2_000_001_000),
 )
+_LIMIT_REQUIRED = "Required value: Limit must be set for non overcommitable resources"
 _DEFAULT_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{state}", "Exists", effect="NoExecute", toleration_seconds=300)
     for state in ("not-ready", "unreachable")
@@ -116,9 +117,26 @@ class Admission:
                     f"conflict: runtimeClass.scheduling.nodeSelector[{key}] = {value}; "
                     f"pod.spec.nodeSelector[{key}] = {own}"
                 )
-        added = tuple(each for each in scheduling.tolerations if each not in spec.tolerations)
+        tolerations = _widest(spec.tolerations + scheduling.tolerations) if scheduling.tolerations else spec.tolerations
         selector = {**spec.node_selector, **scheduling.node_selector}
-        return replace(spec, overhead=overhead, node_selector=selector, tolerations=spec.tolerations + added)
+        return replace(spec, overhead=overhead, node_selector=selector, tolerations=tolerations)
+
+
+def _widest(tolerations: tuple[Toleration, ...]) -> tuple[Toleration, ...]:
+    """Drop each toleration that another one includes."""
+
+    def includes(wide: Toleration, narrow: Toleration) -> bool:
+        limited = wide.effect == "NoExecute" and wide.toleration_seconds is not None
+        return (
+            wide.covers(Taint(narrow.key, narrow.value, narrow.effect))
+            and (wide.operator == "Exists" or narrow.operator != "Exists")
+            and not limited
+        )
+
+    distinct = tuple(dict.fromkeys(tolerations))
+    return tuple(
+        one for one in distinct if not any(includes(other, one) and not includes(one, other) for other in distinct)
+    )
 
 
 def _with_default_tolerations(spec: PodSpec) -> PodSpec:
@@ -163,7 +181,7 @@ def _resource_problems(spec: PodSpec) -> Iterator[str]:
             invalid = f'{place}.resources.requests: Invalid value: "{request}": must be'
             if limit is None:
                 if exact:
-                    yield f"{place}.resources.limits: Required value: Limit must be set for non overcommitable {name}"
+                    yield f"{place}.resources.limits: {_LIMIT_REQUIRED}"
             elif exact and milli(request) != milli(limit):
                 yield f"{invalid} equal to {name} limit of {limit}"
             elif milli(request) > milli(limit):
@@ -176,6 +194,13 @@ def _resource_problems(spec: PodSpec) -> Iterator[str]:
                     f'spec.resources.requests[{name}]: Invalid value: "{request}": must be greater than or equal to '
                     f"aggregate container requests of {spell(name, total[name])}"
                 )
+        for index, container in enumerate(spec.containers):
+            for name, limit in container.resources.limits.items():
+                if milli(limit) > milli(spec.resources.limits.get(name, limit)):
+                    yield (
+                        f'spec.resources.containers[{index}][{name}].limits: Invalid value: "{limit}": '
+                        f"must be less than or equal to pod limits of {spec.resources.limits[name]}"
+                    )
 
 
 def _limit_breaches(spec: PodSpec, limits: list[LimitRangeItem]) -> Iterator[str]:

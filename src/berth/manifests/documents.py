@@ -14,8 +14,8 @@ from typing import IO, Any
 import msgspec
 
 from berth.errors import InputError
-from berth.manifests.json_stream import json_pieces
-from berth.manifests.text import CHUNK_BYTES, MAX_FILE_BYTES, MAX_OBJECT_BYTES, TOO_LARGE, Piece, Text
+from berth.manifests.json_stream import Shortcut, json_pieces
+from berth.manifests.text import CHUNK_BYTES, MAX_FILE_BYTES, MAX_OBJECT_BYTES, TOO_LARGE, Piece, Readable, Text
 
 _JSON_START = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
 
@@ -36,14 +36,16 @@ def parse_documents(data: bytes | str, name: str) -> list[Any]:
     return _documents(BytesIO(data.encode(errors="replace") if isinstance(data, str) else data), name)
 
 
-def read_pieces(stream: IO[bytes], name: str, warn: Callable[[str], None]) -> Iterator[Piece]:
+def read_pieces(
+    stream: Readable, name: str, warn: Callable[[str], None], shortcut: Shortcut | None = None
+) -> Iterator[Piece]:
     """Stream a file of any size as documents and list items, each as JSON."""
     text = Text(stream, name)
     large = text.look_ahead(CHUNK_BYTES)
     if not _JSON_START.match(text.data):
         return _yaml_pieces(text, warn)
     if large:
-        return json_pieces(text)
+        return json_pieces(text, shortcut)
     data = text.data
     try:
         return iter(list(json_pieces(text)))

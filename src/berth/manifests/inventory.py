@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Any, TypeVar, cast
@@ -15,7 +15,7 @@ from berth.manifests.controllers import generated_name
 from berth.manifests.documents import read_pieces
 from berth.manifests.kinds import model_of
 from berth.manifests.spelling import misspellings
-from berth.manifests.text import TOO_DEEP, Piece
+from berth.manifests.text import TOO_DEEP, Piece, Readable
 from berth.manifests.validation import check, check_pod_spec, check_pod_status
 from berth.model.codec import decode
 from berth.model.meta import Model, Object
@@ -31,6 +31,7 @@ SNAPSHOT_VERSION = f"{SNAPSHOT_GROUP}/v1"
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _CONTAINERS = re.compile(rb'"containers"\s*:\s*\[\s*\{')
+_POD_LIST = {"kind": "PodList"}
 _ABSENT = msgspec.Raw()
 
 
@@ -77,7 +78,7 @@ class LiveTemplate:
 
 
 _decode_head = msgspec.json.Decoder(_Head).decode
-_decode_pod = msgspec.json.Decoder(_HeadedPod).decode
+_decode_pods = msgspec.json.Decoder(list[_HeadedPod]).decode
 
 
 class Inventory:
@@ -101,15 +102,15 @@ class Inventory:
     def of_kind(self, kind: type[T]) -> dict[str, T]:
         return cast(dict[str, T], self.served[kind])
 
-    def add_file(self, pieces: Iterable[Piece], name: str) -> int:
+    def add_file(self, stream: Readable, name: str) -> int:
         """Take in a file, and return how many Kubernetes objects and lists it held, of whatever kind."""
         found = 0
+        # In YAML, and in JSON with sorted keys, a list's kind comes after its items, which may have none.
         kindless: list[Piece] = []
         after_pod = False
-        for piece in pieces:
+        for piece in read_pieces(stream, name, self.warnings.append, self._add_served_pods):
             within = piece.within or {}
-            # Most of a big dump is one run of pods, which need not be decoded twice.
-            if after_pod and self._add_served_pod(piece.json, within.get("kind") == "PodList"):
+            if after_pod and self._add_served_pods(b"[%b]" % piece.json, within):
                 continue
             file = f"{name}:{piece.line}"
             head = _head(piece, file)
@@ -118,37 +119,39 @@ class Inventory:
                 api_version, kind = _text(within.get("apiVersion")), _item_kind(within.get("kind"))
             if kind:
                 found += 1
-                redacted = _is_snapshot(within.get("apiVersion"), within.get("kind"), name)
+                redacted = _is_snapshot(within.get("apiVersion"), within.get("kind", "Snapshot"), name)
                 self._add(head, api_version, kind, piece.json, file, redacted=redacted)
                 after_pod = kind == "Pod"
-            elif piece.within is not None:
-                # In YAML, and in JSON with sorted keys, a list's kind comes after its items.
-                kindless += [piece._replace(json=msgspec.json.format(piece.json, indent=-1))] * bool(head.metadata)
-            elif head.api_version and (head.metadata or head.spec or head.items):
-                raise InputError("is missing" + " (is the file cut short?)" * bool(head.items), file=file, field="kind")
-            if piece.within is None and kind:
-                self._add_kindless(kindless, api_version, kind, name)
-                if _is_snapshot(api_version, kind, name):
-                    self.snapshots[name] = header = _typed(piece.json, SnapshotHeader, file)
-                    self.unreadable.update(header.unreadable)
-                    self.complete |= header.complete
+            elif piece.within is None and head.api_version and (head.metadata or head.spec or head.items):
+                hint = " (is the file cut short?)" if head.items else ""
+                raise InputError(f"is missing{hint}", file=file, subject=_key(piece.json), field="kind")
+            elif piece.within is not None and head.metadata:
+                kindless.append(piece._replace(json=msgspec.json.format(piece.json, indent=-1)))
             if piece.within is None:
-                kindless.clear()
+                self._end_document(piece, kindless, api_version, kind, name)
         return found
 
-    def add_listed(self, kind: type[Object], item: bytes, source: str) -> None:
-        """Take in an item that the API server listed."""
-        if kind is not Pod or not self._add_served_pod(item, listed=True):
-            self._add_typed(kind, item, source, redacted=False)
+    def add_listed(self, kind: type[Object], items: Sequence[msgspec.Raw], source: str) -> None:
+        """Take in items that the API server listed."""
+        if kind is not Pod or not self._add_served_pods(msgspec.json.encode(items), _POD_LIST):
+            for item in items:
+                self._add_typed(kind, bytes(item), source, redacted=False)
 
-    def _add_kindless(self, items: list[Piece], api_version: str, list_kind: str, name: str) -> None:
+    def _end_document(self, document: Piece, items: list[Piece], api_version: str, list_kind: str, name: str) -> None:
+        """Take in the items that had no kind, now that their list's is known."""
+        if _is_snapshot(api_version, list_kind, name):
+            self.snapshots[name] = header = _typed(document.json, SnapshotHeader, name)
+            self.unreadable.update(header.unreadable)
+            self.complete |= header.complete
         kind = _item_kind(list_kind)
         if items and list_kind == "List":
             raise InputError("is missing", file=f"{name}:{items[0].line}", field="kind")
         items.reverse()
-        while items and kind:
+        if not kind:
+            items.clear()
+        while items:
             item = items.pop()
-            if (api_version, kind) != ("v1", "Pod") or not self._add_served_pod(item.json, listed=True):
+            if (api_version, kind) != ("v1", "Pod") or not self._add_served_pods(b"[%b]" % item.json, _POD_LIST):
                 self._add(_Head(), api_version, kind, item.json, f"{name}:{item.line}", redacted=False)
 
     def _add(self, head: _Head, api_version: str, kind: str, data: bytes, file: str, *, redacted: bool) -> None:
@@ -158,34 +161,40 @@ class Inventory:
                 self._warn(file, kind, obj.key, f"Kubernetes serves this as {model.API_VERSION}, not {api_version}")
         elif kind.endswith("List") and bytes(head.items)[:1] == b"[" and bytes(head.items) != b"[]":
             try:
-                self.add_file(read_pieces(BytesIO(data), file, self.warnings.append), file)
+                self.add_file(BytesIO(data), file)
             except RecursionError:
                 raise InputError(TOO_DEEP, file=file) from None
         elif kind != "PodTemplate" and _CONTAINERS.search(data) and not _metadata(data).get("uid"):
             problem = "holds a pod template, but Berth does not know what pods this kind makes, and plans none"
             self._warn(file, kind, _key(data), problem)
 
-    def _add_served_pod(self, data: bytes, listed: bool) -> bool:
-        """Take the quick way, or return False for the general one, which also explains any fault."""
+    def _add_served_pods(self, array: bytes, within: dict[str, Any]) -> bool:
+        """Most of a big dump is served pods, so they have a quick way. The general one explains any fault."""
+        kinds = ("Pod", "") if within.get("kind") == "PodList" else ("Pod",)
+        pods = {}
         try:
-            headed = _decode_pod(data)
-            meta = headed.metadata
-            is_pod = headed.api_version == "v1" and (headed.kind == "Pod" or (listed and not headed.kind))
-            if not (is_pod and meta.uid and meta.name and meta.namespace):
-                return False
-            pod = self._sharer.pod(_without_last_applied(headed))
-            # Replicas share these parts, so their identity shows what has been checked.
-            spec, status = pod.spec, pod.status
-            if spec.volumes or not spec.containers or id(spec.containers) not in self._checked:
-                check_pod_spec(spec, served=True)
-                self._checked[id(spec.containers)] = spec.containers
-            if status.init_container_statuses or id(status.container_statuses) not in self._checked:
-                check_pod_status(status)
-                self._checked[id(status.container_statuses)] = status.container_statuses
-        except (msgspec.DecodeError, UnicodeDecodeError, InputError):
+            for headed in _decode_pods(array):
+                meta = headed.metadata
+                if not (
+                    headed.api_version == "v1" and headed.kind in kinds and meta.uid and meta.name and meta.namespace
+                ):
+                    return False
+                pod = pods[f"{meta.namespace}/{meta.name}"] = self._sharer.pod(_without_last_applied(headed))
+                self._check_served(pod)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, InputError):
             return False
-        self.served[Pod][f"{meta.namespace}/{meta.name}"] = pod
+        self.served[Pod].update(pods)
         return True
+
+    def _check_served(self, pod: Pod) -> None:
+        """Replicas share their parts, so a part's identity shows that it has been checked."""
+        spec, status = pod.spec, pod.status
+        if spec.volumes or not spec.containers or id(spec.containers) not in self._checked:
+            check_pod_spec(spec, served=True)
+            self._checked[id(spec.containers)] = spec.containers
+        if status.init_container_statuses or id(status.container_statuses) not in self._checked:
+            check_pod_status(status)
+            self._checked[id(status.container_statuses)] = status.container_statuses
 
     def _add_typed(self, model: type[Object], data: bytes, file: str, *, redacted: bool) -> Object:
         obj = self._identified(_without_last_applied(_typed(data, model, file)), file)

@@ -1,23 +1,27 @@
 """Cuts JSON into documents and list items without ever holding a whole list."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
 
 from berth.manifests.text import TOO_DEEP, Piece, Text
 
+Shortcut = Callable[[bytes, dict[str, Any]], bool]
+"""Is offered many items as one array, which may be malformed, and the fields of their list. Says if it took them."""
+
+_ITEM_START = re.compile(rb"\s*\{[^:]{1,200}:[^:]{1,200}:")
 _SPACE = re.compile(rb"[ \t\r\n]*")
 _FAULT = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
 _LONGEST_TOKEN = 16
 _skip = msgspec.json.Decoder(msgspec.Raw).decode
 
 
-def json_pieces(text: Text) -> Iterator[Piece]:
+def json_pieces(text: Text, shortcut: Shortcut | None = None) -> Iterator[Piece]:
     while first := _peek(text):
         if first == b"[":
-            yield from _items(text, {})
+            yield from _items(text, {}, shortcut)
             continue
         line = text.line
         fields: dict[str, Any] = {}
@@ -27,7 +31,7 @@ def json_pieces(text: Text) -> Iterator[Piece]:
             key = _string(text, _value(text))
             _expect(text, b":")
             if key == "items" and _peek(text) == b"[":
-                yield from _items(text, fields)
+                yield from _items(text, fields, shortcut)
                 fields[key] = []
             else:
                 value = _value(text)
@@ -35,8 +39,18 @@ def json_pieces(text: Text) -> Iterator[Piece]:
         yield Piece(line, msgspec.json.encode(fields))
 
 
-def _items(text: Text, within: dict[str, Any]) -> Iterator[Piece]:
+def _items(text: Text, within: dict[str, Any], shortcut: Shortcut | None) -> Iterator[Piece]:
+    declined = b""
     for _ in _members(text, b"[", b"]"):
+        # The last place in the window that starts as this item does is likely to start an item too. If it does
+        # not, the text up to it is not whole JSON, and is declined.
+        if shortcut and text.data is not declined and (start := _ITEM_START.match(text.data, text.position)):
+            end = text.data.rfind(b"," + start[0], text.position)
+            if end > 0 and shortcut(b"".join((b"[", memoryview(text.data)[text.position : end], b"]")), within):
+                text.line += text.data.count(b"\n", text.position, end)
+                text.position = end
+                continue
+            declined = text.data
         _peek(text)
         yield Piece(text.line, _value(text), within)
 

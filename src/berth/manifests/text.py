@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Iterator
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from berth.errors import InputError
 
@@ -20,6 +20,10 @@ _LOGS_START = b"==== START logs for container "
 _LOGS_END = b"==== END logs for container "
 
 
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
 class Piece(NamedTuple):
     """A document, or one item of a list. Items come before the document that held them, which then has none."""
 
@@ -32,7 +36,7 @@ class Piece(NamedTuple):
 class Text:
     """A window that slides over a file. What lies before `position` has been consumed."""
 
-    def __init__(self, stream: IO[bytes], name: str) -> None:
+    def __init__(self, stream: Readable, name: str) -> None:
         self.name = name
         self.data = b""
         self.position = 0
@@ -79,7 +83,7 @@ class Text:
         return InputError(problem, file=f"{self.name}:{line or self.line}")
 
 
-def _as_utf8(stream: IO[bytes]) -> Iterator[bytes]:
+def _as_utf8(stream: Readable) -> Iterator[bytes]:
     """Yield chunks that end with a line, unless the line is very long."""
     raw = stream.read(CHUNK_BYTES)
     encoding = _encoding(raw)

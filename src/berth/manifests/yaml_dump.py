@@ -15,6 +15,7 @@ _WORD = r"[\w/.$](?:[!-9;-~]|:(?=[!-~]))*+"
 _SIMPLE = re.compile(rf'(?:({_WORD}):(?: |\Z))?(?:({_WORD}(?: {_WORD})*)|"([ !#-\[\]-~]*)")?', re.ASCII)
 _START = re.compile(rb"( *)(- )?")
 _OPENS = re.compile(rb"[^\s\"'#|>].*:")
+_NOT_ALONE = re.compile(rb"\s|(?:[^\n]*?:\s+)?(?:[-?](?:\s|$)|[&*!#]|<<|[\[{].*[&*])|[^\n]*:[ \t]+$|$", re.DOTALL)
 _CAPACITY = 200_000
 _LONGEST_KEY = 1000
 
@@ -121,7 +122,7 @@ def _joined(lines: list[bytes]) -> list[bytes]:
 
 def _unusual(line: bytes, column: int) -> tuple[str | None, Any]:
     """Have libyaml read one entry. Anchors and merges reach beyond it, so they are declined."""
-    if b"\r" in line or re.match(rb"(?:.*?: +)?(?:[-?] |[&*!#]|<<|[\[{].*[&*]|\s*$)|.*: +#", line[column:], re.DOTALL):
+    if b"\r" in line or _NOT_ALONE.match(line, column):
         raise _DeclinedError
 
     def decline(_: InputError) -> None:

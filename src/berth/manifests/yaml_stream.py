@@ -46,8 +46,8 @@ def _values(text: Text, reader: YamlReader) -> Iterator[Value]:
 
 
 def _list(text: Text, header: re.Match[bytes], reader: YamlReader, parser: DumpParser) -> Iterator[Value]:
-    first_line = text.line
-    (start,) = reader.values(BytesIO(text.take(header.end())).read, line=first_line)
+    line = text.line
+    (start,) = reader.values(BytesIO(text.take(header.end())).read, line=line)
     dash = header[1] + b"- "
     item_end = re.compile(rb"\n(?! {%d}| *[#\n])(?=.)" % (len(dash) - 1))
     while text.look_ahead(len(dash)) and text.data.startswith((dash, dash[:-1] + b"\n"), text.position):
@@ -62,7 +62,7 @@ def _list(text: Text, header: re.Match[bytes], reader: YamlReader, parser: DumpP
     line = text.line - 1
     trailer = b"" if text.data.startswith(b"---", text.position) else _take_until(text, _TRAILER_END)
     end, *_ = reader.values(BytesIO(b"items: []\n" + trailer).read, line=line)
-    yield Value(first_line, {**start.data, **end.data})
+    yield Value(start.line, {**start.data, **end.data})
 
 
 def _take_until(text: Text, boundary: re.Pattern[bytes]) -> bytes:

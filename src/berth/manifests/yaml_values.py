@@ -27,7 +27,7 @@ def plain_scalar(text: str) -> Any:
     """Read an unquoted scalar as kubectl does: `no` is false, `010` is 8, and `=`, `1:30` and dates are strings."""
     if text in _WORDS:
         return _WORDS[text]
-    if text[0] not in "+-.0123456789":
+    if text[0] not in "+-.0123456789" or text.startswith("._"):
         return text
     digits = text.replace("_", "")
     if (integer := _INTEGER.fullmatch(digits)) and -(2**63) <= (whole := int(digits, 8 if integer[1] else 0)) < 2**64:
@@ -75,6 +75,8 @@ class YamlReader:
                 if type(event) is yaml.DocumentStartEvent:
                     yield from self._document(self._next(), split_lists)
         except yaml.MarkedYAMLError as error:
+            if "nesting depth" in str(error.problem):  # libyaml looks ahead, and may meet its own limit first.
+                raise self._error(TOO_DEEP, error.problem_mark) from None
             problem = f"broken YAML: {error.problem}"
             if error.context and error.context_mark:
                 problem += f" ({error.context} from line {error.context_mark.line + line})"

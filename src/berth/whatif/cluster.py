@@ -53,8 +53,7 @@ async def _read(
 
     async def read(kind: type[Object], namespace: str = "") -> None:
         async for page in client.pages(kind, namespace):
-            for item in page.items:
-                inventory.add_listed(kind, bytes(item), source)
+            inventory.add_listed(kind, page.items, source)
             if progress:
                 progress(f"Reading {source}", sum(map(len, inventory.served.values())), 0)
 

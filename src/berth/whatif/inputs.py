@@ -4,16 +4,15 @@ import gc
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO
 
 from berth.errors import InputError
 from berth.manifests.apply import apply
-from berth.manifests.documents import opened, read_pieces
+from berth.manifests.documents import opened
 from berth.manifests.inventory import Inventory
 from berth.manifests.scenario import Scenario
-from berth.manifests.text import Piece
 
 Source = str | os.PathLike[str]
 
@@ -22,7 +21,6 @@ Progress = Callable[[str, int, int], None]
 
 _SUFFIXES = (".json", ".yaml", ".yml", ".kyaml")
 _STANDARD_INPUT = "standard input"
-_PIECES_A_REPORT = 1000
 
 
 def load(
@@ -83,8 +81,7 @@ def _read_source(inventory: Inventory, source: str, progress: Progress | None) -
     for file in _files_under(source) if source != "-" and os.path.isdir(source) else [source]:  # noqa: PTH112
         label = _label(file)
         with nullcontext(sys.stdin.buffer) if file == "-" else opened(file) as stream:
-            pieces = read_pieces(stream, label, inventory.warnings.append)
-            found += inventory.add_file(_reported(pieces, stream, label, progress) if progress else pieces, label)
+            found += inventory.add_file(_Reporting(stream, label, progress) if progress else stream, label)
     return found > 0
 
 
@@ -112,12 +109,23 @@ def _files_under(folder: str) -> Iterator[str]:
                 yield str(Path(parent, name))
 
 
-def _reported(pieces: Iterator[Piece], stream: IO[bytes], name: str, progress: Progress) -> Iterator[Piece]:
-    for number, piece in enumerate(pieces, 1):
-        if number % _PIECES_A_REPORT == 0:
-            done, total = (stream.tell(), os.fstat(stream.fileno()).st_size) if stream.seekable() else (number, 0)
-            progress(f"Reading {name}", done, total)
-        yield piece
+class _Reporting:
+    """A stream that tells how much of it has been read."""
+
+    def __init__(self, stream: IO[bytes], name: str, progress: Progress) -> None:
+        self._stream = stream
+        self._what = f"Reading {name}"
+        self._progress = progress
+        self._done = 0
+        self._total = 0
+        with suppress(OSError):
+            self._total = os.fstat(stream.fileno()).st_size
+
+    def read(self, size: int, /) -> bytes:
+        chunk = self._stream.read(size)
+        self._done += len(chunk)
+        self._progress(self._what, self._done, self._total)
+        return chunk
 
 
 @contextmanager

@@ -66,8 +66,10 @@ def _scrub(value: Any) -> None:
         # A runtime's message may quote a command; the scheduler's is needed to explain a Pending pod.
         if value.get("type") != "PodScheduled":
             value.pop("message", None)
-        for key, item in value.items():
+        for key, item in list(value.items()):
             if key == "annotations":
                 value[key] = {name: text for name, text in item.items() if name.startswith(_KEPT_ANNOTATIONS)}
+                if not value[key]:
+                    del value[key]
             elif key not in ("labels", "matchLabels", "nodeSelector", "selector"):
                 _scrub(item)

@@ -1,0 +1,69 @@
+"""Scenarios from documents, with no files."""
+
+import copy
+import json
+from io import BytesIO
+
+from berth.manifests.apply import apply
+from berth.manifests.inventory import Inventory
+from tests.support import objects
+
+
+def scenario(*documents, namespace="default"):
+    inventory = Inventory()
+    inventory.add_file(BytesIO("\n".join(map(json.dumps, documents)).encode()), "in.json")
+    return apply(inventory, namespace=namespace)
+
+
+def served(document, *, owner=None, **metadata):
+    document = copy.deepcopy(document)
+    document["metadata"] |= {"uid": f"uid-{document['metadata']['name']}", **metadata}
+    if owner:
+        document["metadata"]["ownerReferences"] = [{"kind": owner[0], "name": owner[1], "controller": True}]
+    return document
+
+
+def thing(kind, name, api_version="v1", **fields):
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
+
+
+def workload(kind, name, replicas=1, *, fields=None, **spec):
+    document = objects.deployment(name, replicas, **spec) | {"kind": kind}
+    if kind == "DaemonSet":
+        del document["spec"]["replicas"]
+    document["spec"] |= fields or {}
+    return document
+
+
+def claim_template(name="data", **spec):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}, **spec}
+    return {"metadata": {"name": name}, "spec": spec}
+
+
+def cron_job(name, parallelism=1, *, fields=None, **spec):
+    template = {"spec": objects.job(name, parallelism, **spec)["spec"]}
+    return thing("CronJob", name, "batch/v1", spec={"schedule": "0 0 1 1 *", "jobTemplate": template, **(fields or {})})
+
+
+def running_deployment(name, replicas, *, revision="abc", **spec):
+    """A served Deployment, its ReplicaSet, and its pods, the oldest first."""
+    labels = {"app": name, "pod-template-hash": revision}
+    owner = f"{name}-{revision}"
+    pods = [
+        served(
+            objects.pod(f"{owner}-{i}", labels=labels, nodeName="n1", **spec),
+            owner=("ReplicaSet", owner),
+            creationTimestamp=f"2026-01-01T00:00:{i:02}Z",
+        )
+        for i in range(replicas)
+    ]
+    replica_set = served(workload("ReplicaSet", owner, replicas, **spec), owner=("Deployment", name), labels=labels)
+    return [served(objects.deployment(name, replicas, **spec)), replica_set, *pods]
+
+
+def of_kind(result, kind):
+    return {obj.name: obj for obj in result.objects if isinstance(obj, kind)}
+
+
+def names(pods):
+    return [pod.name for pod in pods]
