@@ -147,7 +147,7 @@ class _HostTable(msgspec.Struct, frozen=True):
 
 
 def _read_hosts(directory: Path) -> dict[str, tuple[Server, ...]]:
-    hosts = {}
+    hosts: dict[str, tuple[Server, ...]] = {}
     # containerd looks for `host_port_` before `host:port`, so it must be read last.
     for folder in sorted(_folders(directory), key=lambda folder: folder.name.endswith("_")):
         name, file = re.sub(r"_([0-9]+)_$", r":\1", folder.name), folder / "hosts.toml"

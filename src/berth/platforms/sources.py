@@ -30,7 +30,8 @@ class ConfigMap(Object, frozen=True):
 def source_permissions(options: RegistryOptions) -> list[Permission]:
     """Return what `RegistrySources` reads. It goes without any source that it may not read."""
     why = "registry configuration, where the cluster has it"
-    needed = [allow(kind, *READ, why=why) for kind in (*MIRROR_SET_KINDS, Image)]
+    needed = [allow(kind, *READ, why=why) for kind in MIRROR_SET_KINDS]
+    needed.append(allow(Image, *READ, why=why))
     needed.append(allow(ConfigMap, *READ, namespace=CONFIG_NAMESPACE, why=why))
     for kind, key in ((Secret, options.global_pull_secret), (ConfigMap, options.certificates_config_map)):
         namespace, _, name = key.partition("/")

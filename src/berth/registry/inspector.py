@@ -63,8 +63,10 @@ class Inspector:
         return len(self._answers)
 
     async def close(self) -> None:
-        for part in (self._answers, *self._helpers, self._session):
-            await part.close()
+        await self._answers.close()
+        for helper in self._helpers:
+            await helper.close()
+        await self._session.close()
 
     def cached(
         self, image: str, keyrings: Sequence[Keyring] = (), *, revalidate: bool = False

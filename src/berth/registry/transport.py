@@ -6,13 +6,11 @@ import functools
 import os
 import socket
 import ssl
-import tempfile
 import time
 import urllib.request
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
-from pathlib import Path
 from typing import Any
 
 import aiohttp
@@ -20,6 +18,8 @@ from aiohttp.abc import AbstractResolver
 from multidict import CIMultiDictProxy
 from yarl import URL
 
+from berth.errors import InputError
+from berth.keypair import load_key_pair
 from berth.registry.addresses import is_link_local, parse_address
 from berth.registry.config import Server, Trust
 from berth.registry.errors import RegistryError, UnreachableError
@@ -29,7 +29,7 @@ LARGEST_BODY = 4 << 20
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_REDIRECTS = 10
 _RATE_LIMIT_TRIES = 5
-_CONNECTIONS_PER_HOST = 16
+_CONNECTIONS_PER_HOST = 64
 _LONGEST_CONNECT = 10.0
 _REFUSED = "link-local and cloud metadata addresses are refused"
 
@@ -227,10 +227,7 @@ def _tls_context(trust: Trust, verify: bool) -> ssl.SSLContext:
         else:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         if trust.certificate:
-            with tempfile.TemporaryDirectory() as directory:  # The ssl module loads a client's pair only from a file.
-                pair = Path(directory, "client.pem")
-                pair.write_text(f"{trust.certificate}\n{trust.key}", encoding="utf-8")
-                context.load_cert_chain(pair, password="")
-    except (OSError, ValueError):
+            load_key_pair(context, trust.certificate.encode(), trust.key.encode())
+    except (OSError, ValueError, InputError):
         raise RegistryError("the certificates or the key configured for it cannot be loaded") from None
     return context

@@ -1,0 +1,60 @@
+"""Looks for stock Escalator, whose `default` group would take the nodes of pods with node affinity for empty."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from berth.arch import metrics
+from berth.kube.client import Client, decode_item
+from berth.kube.context import Context
+from berth.kube.errors import ApiError, Forbidden
+from berth.kube.lease import LEASES
+from berth.kube.logs import log
+from berth.kube.resources import Json, resource_of
+from berth.model.node import Node
+
+LEASE_NAMESPACE, LEASE_NAME = "kube-system", "escalator-leader-elect"
+
+_TAINT = "atlassian.com/escalator"
+_INTERVAL = 600.0
+_WARNING = (
+    "STOCK ESCALATOR SEEMS TO RUN HERE. Its default node group ignores pods that have node affinity, which berth arch"
+    " adds, so it would take their nodes for empty and delete them. Move to berth autoscaler first, or use"
+    " --report-only"
+)
+
+
+async def warn_of_escalator(context: Context) -> None:
+    """Warn in the log, in an event and in a gauge, again and again while it is there."""
+    while True:
+        try:
+            sign = await _find_sign(context.client)
+        except ApiError as error:
+            log.warning("Cannot check for stock Escalator", error=str(error))
+        else:
+            metrics.ESCALATOR_FOUND.set(sign is not None)
+            if sign:
+                found = f"the taint on node {sign.name}" if isinstance(sign, Node) else f"the Lease {LEASE_NAME}"
+                log.error(_WARNING, found=found)
+                context.events.record(sign, "StockEscalatorFound", _WARNING, warning=True)
+        await asyncio.sleep(_INTERVAL)
+
+
+async def _find_sign(client: Client) -> Json | Node | None:
+    """Berth's autoscaler uses the same Lease and taint, so it is told apart by who last wrote the Lease."""
+    with suppress(Forbidden):
+        if lease := await client.find(LEASES, f"{LEASE_NAMESPACE}/{LEASE_NAME}"):
+            return None if _renewed_by_berth(lease) else lease
+    async for page in client.pages(Node):
+        for node in (decode_item(item, resource_of(Node)) for item in page.items):
+            if any(taint.key == _TAINT for taint in node.spec.taints):
+                return node
+    return None
+
+
+def _renewed_by_berth(lease: Json) -> bool:
+    writers: list[dict[str, Any]] = lease["metadata"].get("managedFields", [])
+    return any(
+        writer.get("manager", "").startswith("berth") and "f:renewTime" in writer.get("fieldsV1", {}).get("f:spec", {})
+        for writer in writers
+    )

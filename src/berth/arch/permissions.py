@@ -1,0 +1,31 @@
+"""What `berth arch` must be allowed to do, besides holding its Lease."""
+
+from berth.arch.escalator import LEASE_NAME, LEASE_NAMESPACE
+from berth.arch.policy import ClusterPodPlacementConfig, PodPlacementConfig
+from berth.arch.service import ArchOptions
+from berth.kube.access import EVENT_PERMISSION, READ, Permission, allow
+from berth.kube.lease import LEASES
+from berth.kube.webhook_server import CONFIGURATIONS, webhook_permissions
+from berth.model.node import Node
+from berth.model.pod import Pod
+from berth.model.policy import Namespace
+from berth.platforms.cluster import platform_permissions
+
+
+def permissions(options: ArchOptions) -> list[Permission]:
+    escalator = "warning of stock Escalator"
+    return [
+        allow(Pod, *READ, "patch", why="setting affinity and removing the gate"),
+        EVENT_PERMISSION,
+        allow(Namespace, *READ, why="excluding namespaces by label"),
+        *(allow(kind, *READ, why="preferences") for kind in (ClusterPodPlacementConfig, PodPlacementConfig)),
+        allow(LEASES, "get", namespace=LEASE_NAMESPACE, names=[LEASE_NAME], why=escalator),
+        allow(Node, "list", why=escalator),
+        *platform_permissions(options.registry),
+        *(webhook_permissions(options.webhook) if options.webhook else ()),
+    ]
+
+
+def ungate_permissions(webhook_configuration: str) -> list[Permission]:
+    """For `berth arch ungate --remove-webhook`."""
+    return [allow(Pod, "list", "patch"), allow(CONFIGURATIONS, "delete", names=[webhook_configuration])]

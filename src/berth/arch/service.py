@@ -1,0 +1,128 @@
+"""`berth arch` as a whole: every replica serves the webhook, and the leader runs the gate controller."""
+
+import asyncio
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+
+from berth.arch import metrics
+from berth.arch.controller import GateController, GateOptions
+from berth.arch.decision import admission_patch, exempt
+from berth.arch.escalator import warn_of_escalator
+from berth.arch.names import GATE_LABEL
+from berth.arch.policy import (
+    CLUSTER_CONFIG_NAME,
+    ArchConfig,
+    ClusterPodPlacementConfig,
+    PodPlacementConfig,
+    Policy,
+    policy_for,
+)
+from berth.errors import InputError
+from berth.kube.context import Context
+from berth.kube.logs import log
+from berth.kube.resources import Json, metadata_of
+from berth.kube.webhook import AdmissionRequest, Hook, WebhookOptions
+from berth.kube.webhook_server import serve_webhook
+from berth.model.codec import decode
+from berth.model.labels import NAMESPACE_NAME
+from berth.model.pod import Pod
+from berth.model.policy import Namespace
+from berth.platforms.cluster import ClusterPlatforms
+from berth.platforms.export import check_destination, export
+from berth.platforms.options import RegistryOptions
+from berth.platforms.sources import RegistrySources
+
+_EXPORT_RETRY = 5.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArchOptions:
+    registry: RegistryOptions = field(default_factory=RegistryOptions)
+    gate: GateOptions = field(default_factory=GateOptions)
+    config: ArchConfig = field(default_factory=ArchConfig)
+    webhook: WebhookOptions | None = None
+    excluded_namespaces: frozenset[str] = frozenset()
+    export_dir: Path | None = None
+
+
+def gate_hook(excluded_namespaces: frozenset[str] = frozenset()) -> Hook:
+    """The API server need not call about the namespaces that a cluster cannot start without."""
+    skipped = {"key": NAMESPACE_NAME, "operator": "NotIn", "values": sorted({"kube-system", *excluded_namespaces})}
+    name = "pod-placement-scheduling-gate.multiarch.openshift.io"
+    return Hook(name, "/add-pod-scheduling-gate", "v1", "pods", {"matchExpressions": [skipped]})
+
+
+async def run(options: ArchOptions, context: Context) -> None:
+    # A failure is forgotten before a pod's next try, yet serves all the replicas that try at about the same time.
+    registry = replace(options.registry, failure_lifetime=options.gate.retry_delay / 2)
+    platforms = ClusterPlatforms(context.client, registry, metrics.observe_image)
+    metrics.CACHE_SIZE.set_function(lambda: platforms.cache_size)
+    if options.export_dir:
+        check_destination(options.export_dir)
+        context.spawn(_keep_exported(platforms.sources, options.export_dir))
+    context.spawn(platforms.run())
+    context.ready_when(lambda: None if platforms.synced else "reading the registry configuration")
+    policy_of = _follow_policy(context, options)
+    if options.webhook:
+        hook = gate_hook(options.excluded_namespaces)
+        await serve_webhook(context, options.webhook, hook, functools.partial(admit, policy_of))
+    await context.synced()
+
+    async def control(term: Context) -> None:
+        term.spawn(warn_of_escalator(term))
+        await GateController(term, platforms, policy_of, options.gate).run()
+
+    await context.lead(control)
+
+
+def admit(policy_of: Callable[[Pod], Policy], request: AdmissionRequest) -> list[Json]:
+    with metrics.WEBHOOK_TIME.time():
+        pod = decode(request.object, Pod)
+        pod = msgspec.structs.replace(pod, metadata=msgspec.structs.replace(pod.metadata, namespace=request.namespace))
+        policy = policy_of(pod)
+        if policy.excluded and not pod.spec.scheduling_gates:
+            return []
+        gate = not exempt(pod, policy)
+        reinvoked = pod.metadata.labels.get(GATE_LABEL) in ("gated", "not-set")
+        if not request.dry_run and not reinvoked:
+            metrics.WEBHOOK_SEEN.inc()
+            metrics.WEBHOOK_GATED.inc(gate)
+        return admission_patch(pod, policy, gate=gate)
+
+
+def _follow_policy(context: Context, options: ArchOptions) -> Callable[[Pod], Policy]:
+    namespaces = context.informer(metadata_of(Namespace), optional=True)
+    cluster = context.informer(ClusterPodPlacementConfig, optional=True)
+    by_namespace = context.informer(PodPlacementConfig, optional=True).index(lambda config: [config.namespace])
+
+    def policy_of(pod: Pod) -> Policy:
+        if pod.namespace in options.excluded_namespaces:
+            return Policy(excluded=True)
+        namespace = namespaces.get(pod.namespace)
+        return policy_for(
+            pod,
+            options.config,
+            namespace_labels=namespace.metadata.labels if namespace else None,
+            cluster=cluster.get(CLUSTER_CONFIG_NAME),
+            namespaced=by_namespace[pod.namespace],
+        )
+
+    return policy_of
+
+
+async def _keep_exported(sources: RegistrySources, directory: Path) -> None:
+    changed = asyncio.Event()
+    sources.on_change(changed.set)
+    while True:
+        await changed.wait()
+        changed.clear()
+        try:
+            await asyncio.to_thread(export, sources.config, directory)
+        except InputError as error:
+            log.warning("Cannot export the registry configuration", error=str(error))
+            await asyncio.sleep(_EXPORT_RETRY)
+            changed.set()

@@ -1,0 +1,117 @@
+"""`berth arch` and its subcommands."""
+
+import functools
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from berth.cli.flags import ClusterFlags, duration_option, new_app, with_flags
+from berth.cli.registry_flags import ClusterRegistryFlags
+from berth.cli.service import LeaseFlags, ServiceFlags
+from berth.cli.webhook_flags import WebhookFlags
+from berth.errors import InputError
+from berth.report.text import counted, printable
+
+if TYPE_CHECKING:
+    from berth.arch.service import ArchOptions
+
+app = new_app()
+
+
+@dataclass(frozen=True)
+class ArchFlags:
+    registry: ClusterRegistryFlags
+    serving: WebhookFlags
+    webhook: Annotated[bool, typer.Option(help="Serve the webhook. Without it, only the gate controller runs.")] = True
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="An ArchConfig: preferences, a fallback, taints to tolerate, namespaces."),
+    ] = None
+    report_only: Annotated[
+        bool, typer.Option("--report-only", help="Release pods at once and unchanged; say in events what would be set.")
+    ] = False
+    exclude_namespace: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Leave this namespace alone, as kube-* and Berth's own are. Repeatable."),
+    ] = None
+    gate_deadline: Annotated[float, duration_option(help="The longest that a pod waits for its images.")] = 60.0
+    retry_delay: Annotated[float, duration_option(help="The wait after a pod's first failed try; it doubles.")] = 1.0
+    export_registry_config: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Keep the merged registries.conf, policy.json and certs.d in this folder."),
+    ] = None
+
+    def options(self) -> "ArchOptions":
+        from berth.arch.controller import GateOptions
+        from berth.arch.policy import ArchConfig, read_config
+        from berth.arch.service import ArchOptions
+        from berth.kube.kubeconfig import own_namespace
+
+        for flag, value in (("--gate-deadline", self.gate_deadline), ("--retry-delay", self.retry_delay)):
+            if value <= 0:
+                raise InputError("must be above zero", field=flag)
+        return ArchOptions(
+            registry=self.registry.options(),
+            gate=GateOptions(deadline=self.gate_deadline, retry_delay=self.retry_delay, report_only=self.report_only),
+            config=read_config(self.config) if self.config else ArchConfig(),
+            webhook=self.serving.options("arch") if self.webhook else None,
+            excluded_namespaces=frozenset(filter(None, (own_namespace(), *(self.exclude_namespace or ())))),
+            export_dir=self.export_registry_config,
+        )
+
+
+@app.callback(invoke_without_command=True, subcommand_metavar="[COMMAND [ARGS]...]")
+@with_flags(environment=True)
+def arch(invocation: typer.Context, flags: ArchFlags, service: ServiceFlags, lease: LeaseFlags) -> None:
+    """Keep pods on nodes that can run their images.
+
+    A webhook gates each new pod. A controller then reads the pod's images, adds the node affinity for the
+    architectures that they share, and removes the gate.
+    """
+    if command := invocation.invoked_subcommand:
+        # Passing over a --kubeconfig here would aim the subcommand at another cluster.
+        if any(
+            getattr(invocation.get_parameter_source(name), "name", "") == "COMMANDLINE" for name in invocation.params
+        ):
+            raise InputError(f"write the flags after `{command}`")
+        return
+    from berth.arch.service import run
+
+    options = flags.options()
+    service.build("arch", lease).serve(functools.partial(run, options))
+
+
+@app.command()
+@with_flags(environment=True)
+def ungate(
+    cluster: ClusterFlags,
+    remove_webhook: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="First delete this MutatingWebhookConfiguration, usually berth-arch."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the gated pods, and change nothing.")] = False,
+) -> None:
+    """Free every gated pod, for uninstalling. Exits 1 if any is left."""
+    import asyncio
+
+    from berth.arch import ungate as gates
+    from berth.kube.client import Client
+    from berth.kube.kubeconfig import find_cluster
+
+    async def work() -> gates.Ungated:
+        async with Client(find_cluster(cluster.kubeconfig, cluster.context), name="berth-arch") as client:
+            print(f"Reading {printable(str(client.connection))}", file=sys.stderr)
+            return (
+                gates.Ungated(await gates.gated_pods(client)) if dry_run else await gates.ungate(client, remove_webhook)
+            )
+
+    result = asyncio.run(work())
+    for key in sorted(result.freed):
+        print(key)
+    print(f"{'Would free' if dry_run else 'Freed'} {counted(len(result.freed), 'pod')}.")
+    for key, why in result.left.items():
+        print(f"error: {key} is still gated: {printable(why)}", file=sys.stderr)
+    raise typer.Exit(1 if result.left else 0)
