@@ -27,6 +27,8 @@ def kubeconfig_with(api, name, namespace, permissions):
     rules = {}
     for permission in permissions:
         rules.setdefault(permission.namespace, []).append(permission.rule())
+    for home in filter(None, rules):
+        api.ensure_namespace(home)
     return api.service_account_kubeconfig(name, rules.pop("", ()), namespace, namespace_rules=rules)
 
 

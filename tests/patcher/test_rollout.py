@@ -365,7 +365,7 @@ async def test_the_commands_from_install_to_uninstall(cluster, processes, plane,
     before = cluster.machines["a"].files()
     assert agents[0].stop() == 0
     again = start_agent("a").wait_ready()
-    wait_until(lambda: again.metric("workqueue_work_duration_seconds_count", name="patcher-agent") >= 2)
+    wait_until(lambda: again.metric("workqueue_work_duration_seconds_count") >= 2)
     assert cluster.machines["a"].files() == before
 
     uninstall = processes.berth("patcher", "uninstall", *where, "--owner", "controller")

@@ -40,7 +40,7 @@ def berth_extender(url: str) -> Document:
         "urlPrefix": url,
         "filterVerb": "filter",
         "prioritizeVerb": "prioritize",
-        "weight": 5,  # Enough for packing to outvote the built-in scores that spread pods out.
+        "weight": 2,  # Packing then outvotes LeastAllocated, but not the preferences that a pod states.
         "nodeCacheCapable": True,
         "ignorable": True,
         "httpTimeout": "5s",

@@ -1,0 +1,80 @@
+"""`berth extender`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from berth.cli.flags import duration_option, new_app, with_flags
+from berth.cli.registry_flags import ClusterRegistryFlags
+from berth.cli.service import ServiceFlags
+from berth.errors import InputError
+
+app = new_app()
+
+_MOUNTED_STATUS = Path("/status/nodes.yaml")
+
+
+@app.command()
+@with_flags(environment=True)
+def extender(
+    service: ServiceFlags,
+    registry: ClusterRegistryFlags,
+    listen: Annotated[
+        str,
+        typer.Option(
+            metavar="HOST:PORT", help="Where to serve /filter and /prioritize. Callers are not authenticated."
+        ),
+    ] = "127.0.0.1:8889",
+    scheduler_config: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A KubeSchedulerConfiguration that enables your own plugins.")
+    ] = None,
+    nodegroups: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="The autoscaler's groups, whose nodes are packed so that some can empty."),
+    ] = None,
+    inspect_timeout: Annotated[
+        float,
+        duration_option(help="How long a call waits for a registry. Keep it well under the extender's httpTimeout."),
+    ] = 2.0,
+    status_file: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Be ready only when the patcher says so here. Default: /status/nodes.yaml, if /status exists.",
+        ),
+    ] = None,
+    node_name: Annotated[
+        str | None, typer.Option(metavar="NAME", help="This node, in the status file. Default: $KUBE_NODE_NAME.")
+    ] = None,
+) -> None:
+    """Serve the stock kube-scheduler: keep pods off nodes that cannot run their images, run your plugins, and pack."""
+    from berth.engine import SchedulerConfig, parse_config
+    from berth.extender.plugins import user_engine
+    from berth.extender.service import Settings, run
+    from berth.kube.health import split_address
+    from berth.kube.logs import log
+    from berth.manifests.documents import read_document
+    from berth.nodegroups.file import read_groups
+
+    try:
+        engine = user_engine(parse_config(read_document(scheduler_config)) if scheduler_config else SchedulerConfig())
+    except InputError as error:
+        raise error.within(file=scheduler_config or "") from None
+    groups = read_groups(nodegroups) if nodegroups else None
+    split_address(listen)
+    if inspect_timeout <= 0:
+        raise InputError("must be above zero", field="--inspect-timeout")
+    # An optional ConfigMap's folder is mounted even before the ConfigMap exists.
+    status_file = status_file or (_MOUNTED_STATUS if _MOUNTED_STATUS.parent.is_dir() else None)
+    node_name = node_name or os.environ.get("KUBE_NODE_NAME", "")
+    if status_file and not node_name:
+        raise InputError(f"is needed to find this node in {status_file}", field="--node-name")
+    settings = Settings(
+        listen, engine, groups.groups if groups else (), registry.options(), inspect_timeout, status_file, node_name
+    )
+    part = service.build("extender")
+    for warning in groups.warnings if groups else ():
+        log.warning("Check the group file", file=nodegroups, problem=warning)
+    part.serve(lambda context: run(context, settings))

@@ -1,0 +1,123 @@
+"""The HTTP side of the extender."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from itertools import compress
+
+from aiohttp import web
+from prometheus_client import Counter, Histogram
+
+from berth.errors import InputError
+from berth.extender.judge import Judge
+from berth.extension import wire
+from berth.kube.logs import log
+from berth.model.codec import decode
+from berth.model.node import Node
+from berth.model.pod import Pod
+from berth.platforms.findings import Findings
+
+LARGEST_REQUEST = 128 * 2**20
+"""Room for 5,000 whole Nodes."""
+
+REQUESTS = Counter("berth_extender_requests", "Calls from kube-scheduler, by verb and HTTP status.", ["verb", "status"])
+DURATION = Histogram(
+    "berth_extender_request_duration_seconds",
+    "Time to answer a call, with any wait for a registry.",
+    ["verb"],
+    buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 1, 2.5, 5),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _Call:
+    args: wire.Args
+    pod: Pod
+    names: list[str]
+    nodes: list[Node]
+    """Empty if only names were sent."""
+
+
+def application(judge: Judge, findings_for: Callable[[Pod], Awaitable[Findings]]) -> web.Application:
+    async def filter_nodes(call: _Call) -> object:
+        findings = await findings_for(call.pod)
+        with judge.knowing(call.nodes):
+            verdict = judge.filter(call.pod, findings, call.names)
+        whole = call.args.nodes if call.args.node_names is None else None
+        return wire.FilterResult(
+            nodes=whole and wire.NodeList(list(compress(whole.items, verdict.passed))),
+            node_names=None if whole else list(compress(call.names, verdict.passed)),
+            failed_nodes=verdict.failed,
+            failed_and_unresolvable_nodes=verdict.unresolvable,
+        )
+
+    async def prioritize(call: _Call) -> object:
+        with judge.knowing(call.nodes):
+            return list(map(wire.HostPriority, call.names, judge.prioritize(call.pod, call.names)))
+
+    async def healthy(_: web.Request) -> web.Response:
+        return _reply(200, wire.FilterResult())
+
+    served = web.Application(client_max_size=LARGEST_REQUEST)
+    served.router.add_get("/filter", healthy)
+    served.router.add_post("/filter", _handler("filter", filter_nodes))
+    served.router.add_post("/prioritize", _handler("prioritize", prioritize))
+    return served
+
+
+def _handler(
+    verb: str, answer: Callable[[_Call], Awaitable[object]]
+) -> Callable[[web.Request], Awaitable[web.Response]]:
+    duration = DURATION.labels(verb)
+
+    async def respond(request: web.Request) -> web.Response:
+        try:
+            if (request.content_length or 0) > LARGEST_REQUEST:
+                raise web.HTTPRequestEntityTooLarge(LARGEST_REQUEST, request.content_length or 0)
+            return _reply(200, await answer(_parse(await request.read())))
+        except web.HTTPRequestEntityTooLarge:
+            return _refusal(
+                413, f"the request is larger than {LARGEST_REQUEST // 2**20} MiB: set nodeCacheCapable: true"
+            )
+        except (InputError, web.RequestPayloadError) as error:
+            return _refusal(400, f"bad request: {error}")
+        except Exception as error:  # Users' plugins run here.
+            log.exception("A call failed", verb=verb)
+            return _reply(500, wire.FilterResult(error=f"{type(error).__name__}: {error}"))
+
+    async def handle(request: web.Request) -> web.Response:
+        with duration.time():
+            response = await respond(request)
+        REQUESTS.labels(verb, response.status).inc()
+        return response
+
+    return handle
+
+
+def _parse(body: bytes) -> _Call:
+    args = wire.decode(body, wire.Args)
+    try:
+        pod = decode(args.pod, Pod)
+    except InputError as error:
+        raise error.within(field="Pod") from None
+    if args.node_names is not None:
+        return _Call(args, pod, args.node_names, [])
+    if args.nodes is None:
+        raise InputError("it has neither NodeNames nor Nodes")
+    nodes = []
+    for index, item in enumerate(args.nodes.items):
+        try:
+            nodes.append(node := decode(item, Node))
+            if not node.name:
+                raise InputError("is missing", field="metadata.name")
+        except InputError as error:
+            raise error.within(field=f"Nodes.items[{index}]") from None
+    return _Call(args, pod, [node.name for node in nodes], nodes)
+
+
+def _refusal(status: int, message: str) -> web.Response:
+    log.warning("Refused a call", error=message)  # kube-scheduler logs only the status.
+    return _reply(status, wire.FilterResult(error=message))
+
+
+def _reply(status: int, message: object) -> web.Response:
+    return web.Response(status=status, body=wire.encode(message), content_type="application/json")
