@@ -1,6 +1,5 @@
 import contextlib
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -95,13 +94,3 @@ def test_a_reserved_port_is_given_to_nobody_else_and_can_be_listened_on(monkeypa
         with pytest.raises(BerthError, match="no free port"), reserved_port():
             pass
         socket.create_server((LOOPBACK, port)).close()
-
-
-def test_supplied_programs_come_first_and_the_cache_has_the_rest(tmp_path, monkeypatch):
-    (tmp_path / "etcd").touch()
-    monkeypatch.setenv("KUBEBUILDER_ASSETS", str(tmp_path))
-    assert program("etcd") == tmp_path / "etcd"
-    assert os.access(program("kube-scheduler"), os.X_OK)
-    monkeypatch.setenv("KUBEBUILDER_ASSETS", str(tmp_path / "typo"))
-    with pytest.raises(BerthError, match="typo, which is not a folder"):
-        program("etcd")

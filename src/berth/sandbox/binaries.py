@@ -75,9 +75,20 @@ def _install_once(package: str) -> None:
         if _marker(package).exists():
             return
         shutil.rmtree(_prefix(package), ignore_errors=True)  # What an interrupted attempt left.
-        with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
-            thread.submit(asyncio.run, _install(package)).result()
+        if _in_event_loop():
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(asyncio.run, _install(package)).result()
+        else:
+            asyncio.run(_install(package))  # On this thread, Ctrl-C can stop the download.
         _marker(package).touch()
+
+
+def _in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 async def _install(package: str) -> None:

@@ -22,6 +22,8 @@ from berth.sandbox.binaries import program
 from berth.sandbox.processes import LOOPBACK, Child, Nursery, reserved_port
 
 CONTEXT = "berth-sandbox"
+SANDBOX_LABEL = "kube-berth.io/sandbox"
+"""It is `true` on the namespace kube-system, so that what makes up nodes can refuse a real cluster."""
 
 WORKLOAD_CONTROLLERS = ("deployment", "replicaset", "statefulset", "daemonset", "job", "cronjob", "garbagecollector")
 """The controllers that turn workloads into pods, and delete the pods with them."""
@@ -219,7 +221,12 @@ class ControlPlane:
     def _wait_until_ready(self) -> None:
         context = self.ssl_context()
         deadline = time.monotonic() + _START_TIMEOUT
-        while not all(self._answers(path, context) for path in ("/readyz", "/api/v1/namespaces/default")):
+        mark = json.dumps({"metadata": {"labels": {SANDBOX_LABEL: "true"}}})
+        while not (
+            self._succeeds(context, "GET", "/readyz")
+            and self._succeeds(context, "GET", "/api/v1/namespaces/default")
+            and self._succeeds(context, "PATCH", "/api/v1/namespaces/kube-system", mark)
+        ):
             self.etcd.check()
             self.api_server.check()
             if time.monotonic() > deadline:
@@ -228,10 +235,11 @@ class ControlPlane:
                 )
             time.sleep(0.1)
 
-    def _answers(self, path: str, context: ssl.SSLContext) -> bool:
+    def _succeeds(self, context: ssl.SSLContext, method: str, path: str, patch: str | None = None) -> bool:
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/merge-patch+json"}
         with contextlib.closing(http.client.HTTPSConnection(LOOPBACK, self.port, timeout=10, context=context)) as link:
             try:
-                link.request("GET", path, headers={"Authorization": f"Bearer {self.token}"})
+                link.request(method, path, patch, headers)
                 return link.getresponse().status == http.HTTPStatus.OK
             except (OSError, http.client.HTTPException):
                 return False

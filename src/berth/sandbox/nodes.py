@@ -1,5 +1,6 @@
 """Simulated nodes."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -37,8 +38,8 @@ def node_document(
 def generated_nodes(
     count: int, architectures: Sequence[str], zones: Sequence[str], *, cpu: str = CPU, memory: str = MEMORY
 ) -> Iterator[dict[str, Any]]:
-    """Deal nodes out in turn to the architectures, and each architecture's nodes in turn to the zones."""
+    """Share nodes evenly among the architectures and the zones, with every pairing of the two in turn."""
+    period = math.lcm(len(architectures), len(zones))
     for index in range(count):
-        round_number, place = divmod(index, len(architectures))
-        zone = zones[(round_number + place) % len(zones)]
-        yield node_document(f"node-{index + 1}", arch=architectures[place], zone=zone, cpu=cpu, memory=memory)
+        arch = architectures[(index + index // period) % len(architectures)]
+        yield node_document(f"node-{index + 1}", arch=arch, zone=zones[index % len(zones)], cpu=cpu, memory=memory)

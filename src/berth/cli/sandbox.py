@@ -1,0 +1,139 @@
+"""`berth sandbox`."""
+
+import contextlib
+import dataclasses
+import re
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from berth.cli.flags import new_app, with_flags
+from berth.errors import BerthError, InputError
+from berth.model.quantity import milli
+from berth.report.text import counted, printable
+
+if TYPE_CHECKING:
+    from berth.sandbox.sandbox import Running
+    from berth.sandbox.snapshot import Contents
+
+app = new_app()
+
+_MOST_NODES = 10_000
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+
+
+@dataclasses.dataclass(frozen=True)
+class NodeFlags:
+    """Nodes to make up."""
+
+    nodes: Annotated[int, typer.Option(min=0, max=_MOST_NODES, metavar="COUNT", help="How many nodes.")] = 6
+    arch: Annotated[
+        str, typer.Option(metavar="NAME,...", help="The architectures that the nodes are shared among.")
+    ] = "amd64,arm64"
+    zone: Annotated[str, typer.Option(metavar="NAME,...", help="The zones that the nodes are shared among.")] = (
+        "zone-a,zone-b,zone-c"
+    )
+    cpu: Annotated[str, typer.Option(metavar="QUANTITY", help="Each node's cpu.")] = "4"
+    memory: Annotated[str, typer.Option(metavar="QUANTITY", help="Each node's memory.")] = "16Gi"
+
+    def contents(self) -> "Contents":
+        from berth.sandbox.nodes import generated_nodes
+        from berth.sandbox.snapshot import Contents
+
+        architectures, zones = _names(self.arch, "--arch"), _names(self.zone, "--zone")
+        cpu, memory = _amount(self.cpu, "--cpu"), _amount(self.memory, "--memory")
+        return Contents(list(generated_nodes(self.nodes, architectures, zones, cpu=cpu, memory=memory)))
+
+
+@app.command()
+@with_flags()
+def sandbox(
+    made_up: NodeFlags,
+    snapshot: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Take the nodes and their pods from a snapshot or dump (file, folder or -)."),
+    ] = None,
+    scheduler_config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A KubeSchedulerConfiguration for Berth.")
+    ] = None,
+    stock_scheduler: Annotated[
+        bool,
+        typer.Option("--stock-scheduler", help="Run kube-scheduler too, and leave `default-scheduler` pods to it."),
+    ] = False,
+) -> None:
+    """Run a real control plane with simulated nodes, on loopback, until Ctrl-C."""
+    if sys.platform == "win32":
+        raise BerthError("the sandbox needs Linux or macOS; on Windows, run it in WSL")
+    from berth.kube.logs import configure_logs
+    from berth.sandbox.binaries import KUBERNETES_VERSION, cache_folder, is_installed, program
+    from berth.sandbox.sandbox import run_sandbox
+
+    if snapshot and made_up != NodeFlags():
+        raise InputError("--snapshot gives the nodes, so leave out --nodes, --arch, --zone, --cpu and --memory")
+    if scheduler_config:
+        _check_config(scheduler_config)
+    contents = _read_snapshot(snapshot) if snapshot else made_up.contents()
+
+    def announce(running: "Running") -> None:
+        size = counted(len(contents.nodes), "node") + (f" and {counted(running.pods, 'pod')}" if snapshot else "")
+        _say(f"Ready at {running.plane.url}, with {size}. In another terminal:\n")
+        print(f"export KUBECONFIG={shlex.quote(str(running.plane.kubeconfig))}")
+        print(f'export PATH={shlex.quote(str(kubectl.parent))}:"$PATH"', flush=True)
+        _say(f"\nThe scheduler's log is {running.scheduler_log}")
+        _say(f"and its metrics are at http://{running.scheduler_address}/metrics")
+        _say("Ctrl-C stops the sandbox and removes it.")
+
+    configure_logs("warning")
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
+    with contextlib.suppress(KeyboardInterrupt):
+        if not all(map(is_installed, ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl"))):
+            _say(f"Downloading Kubernetes and etcd into {cache_folder()}, once.")
+        kubectl = program("kubectl")
+        _say(f"Starting Kubernetes {KUBERNETES_VERSION}.")
+        run_sandbox(contents, announce, scheduler_config=scheduler_config, stock_scheduler=stock_scheduler)
+
+
+def _read_snapshot(source: str) -> "Contents":
+    from berth.sandbox.snapshot import contents_of
+    from berth.whatif.inputs import load
+
+    return contents_of(load(source, offline=True))
+
+
+def _check_config(path: Path) -> None:
+    """Report a mistake now, and not from the scheduler's log once the control plane is up."""
+    from berth.engine.config import parse_config
+    from berth.engine.engine import Engine
+    from berth.manifests.documents import read_document
+
+    try:
+        Engine(parse_config(read_document(path)))
+    except InputError as error:
+        raise error.within(file=str(path)) from None
+
+
+def _names(text: str, flag: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    for name in names:
+        if not _LABEL_VALUE.fullmatch(name):
+            raise InputError(f"{name!r} cannot be the value of a label", field=flag)
+    return names
+
+
+def _amount(text: str, flag: str) -> str:
+    try:
+        if milli(text) <= 0:
+            raise InputError("must be more than 0")
+    except InputError as error:
+        raise error.within(field=flag) from None
+    return text.strip()
+
+
+def _say(text: str) -> None:
+    print(printable(text, multiline=True), file=sys.stderr, flush=True)

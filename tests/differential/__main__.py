@@ -1,0 +1,50 @@
+"""Compare Berth with the real kube-scheduler on many seeded random clusters."""
+
+import argparse
+import shutil
+import sys
+import tempfile
+import traceback
+from contextlib import closing
+from pathlib import Path
+
+from berth.sandbox.control_plane import ControlPlane
+from tests.differential.compare import compare
+from tests.differential.coverage import Coverage
+from tests.differential.generate import random_case
+from tests.differential.upstream import API_SERVER_FLAGS, Upstream
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.differential", description=__doc__)
+    parser.add_argument("--clusters", type=int, default=200, help="how many (default: %(default)s)")
+    parser.add_argument("--first", type=int, default=0, metavar="SEED", help="the first one's seed (default: 0)")
+    options = parser.parse_args()
+
+    coverage, failures = Coverage(), 0
+    kept = Path(tempfile.mkdtemp(prefix="berth-differential-"))
+    with ControlPlane(api_server_flags=API_SERVER_FLAGS) as plane, closing(Upstream(plane)) as upstream:
+        for done, seed in enumerate(range(options.first, options.first + options.clusters), 1):
+            folder = kept / str(seed)
+            try:
+                differences = compare(random_case(seed), upstream, folder, coverage)
+            except Exception:
+                differences = [traceback.format_exc()]
+            if differences:
+                failures += 1
+                print(f"seed {seed}, files in {folder}", *differences, sep="\n  ", flush=True)
+            else:
+                shutil.rmtree(folder)
+            if done % 100 == 0:
+                print(f"{done} clusters so far", file=sys.stderr, flush=True)
+    if not failures:
+        kept.rmdir()
+    print(*(f"{count:7,}  {name}" for name, count in coverage.seen.items()), sep="\n")
+    print(
+        f"{options.clusters - failures:,} of {options.clusters:,} clusters match, with {coverage.pods:,} pods compared"
+    )
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
