@@ -39,6 +39,7 @@ class Cluster:
         self._on_node: dict[str, dict[str, PodRecord]] = {}
         """By node name, known or not: a pod is counted as soon as its node arrives."""
         self._undo: list[Callable[[], object]] | None = None
+        self._observer: Callable[[Change], object] | None = None
 
     def pods_on(self, node: str) -> Iterable[PodRecord]:
         return self._on_node.get(node, {}).values()
@@ -55,6 +56,15 @@ class Cluster:
                 step()
             self._undo = outer
 
+    @contextmanager
+    def observed(self, observer: Callable[[Change], object]) -> Iterator[None]:
+        """Tell an observer of every change meanwhile, as soon as it is made."""
+        outer, self._observer = self._observer, observer
+        try:
+            yield
+        finally:
+            self._observer = outer
+
     def set_node(self, name: str, node: Node | None) -> Change:
         old = self.nodes.get(name)
         if node is not None:
@@ -65,8 +75,7 @@ class Cluster:
             for pod in self.pods_on(name):
                 self._uncount(pod)
             self.nodes.drop(name)
-        self._changed(self.set_node, name, old)
-        return Change(old, node)
+        return self._changed(Change(old, node), self.set_node, name, old)
 
     def set_pod(self, key: str, pod: PodRecord | None) -> Change:
         """Store a placed or nominated pod, or with None remove one."""
@@ -86,13 +95,11 @@ class Cluster:
                 self.nominees.setdefault(pod.nominated_node, {})[key] = pod
             for binding in pod.bindings:
                 self.reservations.setdefault(binding.claim, {})[key] = pod
-        self._changed(self.set_pod, key, old)
-        return Change(old, pod)
+        return self._changed(Change(old, pod), self.set_pod, key, old)
 
     def set_object(self, kind: type[Object], key: str, obj: Object | None) -> Change:
         old = self.catalog.set(kind, key, obj)
-        self._changed(self.set_object, kind, key, old)
-        return Change(old, obj)
+        return self._changed(Change(old, obj), self.set_object, kind, key, old)
 
     def land(self, pod: PodRecord, node: str) -> None:
         """Count a pod on a node. No trial records this, so a dry run must `lift` it again."""
@@ -116,10 +123,13 @@ class Cluster:
         self.nodes.charge(pod.slot, pod.shape, -1)
         pod.slot = -1
 
-    def _changed(self, setter: Callable[..., object], *previous: object) -> None:
+    def _changed(self, change: Change, setter: Callable[..., object], *previous: object) -> Change:
         self.version += 1
         if self._undo is not None:
             self._undo.append(partial(setter, *previous))
+        if self._observer:
+            self._observer(change)
+        return change
 
 
 def _unfile(index: dict[str, dict[str, PodRecord]], name: str, key: str) -> None:

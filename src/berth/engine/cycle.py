@@ -47,6 +47,11 @@ class Cycle:
         """Rule out feasible nodes for an extender. A reason may be empty."""
         self._filtering.reject(reasons, unresolvable=unresolvable)
 
+    def rejections(self) -> dict[str, tuple[str, bool]]:
+        """Return, by node, the first reason against it and whether that is unresolvable."""
+        nodes = self._cluster.nodes
+        return {nodes[slot].name: found for slot, found in self._filtering.first_reasons().items()}
+
     def scores(self, slots: NDArray[np.intp], only: Collection[str] | None = None) -> dict[str, Ints | int]:
         """Return each plugin's weighted scores for the slots; one number where they all score alike."""
         cluster, pod = self._cluster, self._pod

@@ -101,7 +101,7 @@ class DryRun:
         if not failed:
             return None
         failed = failed if each.plugin.reports_every_reason else failed[:1]
-        hopeless = (r.unresolvable()[0] if callable(r.unresolvable) else r.unresolvable for r in failed)
+        hopeless = (rejection.hopeless()[0] for rejection in failed)
         return Verdict(each.name, [rejection.reason for rejection in failed], any(hopeless))
 
 

@@ -147,6 +147,10 @@ class Engine:
         nominees = self.cluster.nominees.get(node, {}).values()
         return [nominee.pod for nominee in nominees if nominee.shape.priority < pod.priority]
 
+    def likeness(self, pod: Pod) -> Hashable:
+        """Return a value that is equal for pods which every node judges alike, or None if this one may be unique."""
+        return self._likeness(self._record(pod), preempt=True)
+
     def _upsert_pod(self, pod: Pod) -> Change | None:
         if pod.finished:
             return self.remove(pod)

@@ -89,6 +89,20 @@ class Filtering:
                 _record(diagnosis, each.name, together, undecided)
         return diagnosis
 
+    def first_reasons(self) -> dict[int, tuple[str, bool]]:
+        undecided = self._candidates & ~self.passing
+        if self.refusal:
+            return dict.fromkeys(undecided.nonzero()[0].tolist(), (self.refusal[1].reason, True))
+        found = {slot: (", ".join(each.reasons), each.unresolvable) for slot, each in self._verdicts.items()}
+        undecided[list(found)] = False
+        for _, rejections in self._rejections:
+            for rejection in rejections:
+                hit, hopeless = rejection.nodes & undecided, rejection.hopeless()
+                for nodes, unresolvable in ((hit & hopeless, True), (hit & ~hopeless, False)):
+                    found.update(dict.fromkeys(nodes.nonzero()[0].tolist(), (rejection.reason, unresolvable)))
+                undecided &= ~hit
+        return found
+
     def objections(self) -> dict[int, list[Objection]]:
         """Return, by slot, every rule that each node fails."""
         found: dict[int, list[Objection]] = {
@@ -140,6 +154,6 @@ def _record(diagnosis: Diagnosis, plugin: str, rejections: list[Rejection], unde
             diagnosis.reasons[rejection.reason] += number
             diagnosis.plugins.add(plugin)
             decided |= hit
-            hopeless |= hit & (rejection.unresolvable() if callable(rejection.unresolvable) else rejection.unresolvable)
+            hopeless |= hit & rejection.hopeless()
     diagnosis.resolvable |= decided & ~hopeless
     undecided &= ~decided

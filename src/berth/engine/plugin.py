@@ -23,6 +23,8 @@ class Finding(NamedTuple):
     """This node's particulars: "350m free"."""
     gap: float = 0
     """How far off the node is, as a share of what is needed, where that can be measured."""
+    culprit: str = ""
+    """The `namespace/name` of a pod that is in the way."""
 
 
 class Rejection(NamedTuple):
@@ -38,6 +40,10 @@ class Rejection(NamedTuple):
     """Given a failing node's slot, says more than the reason does."""
     overrides: bool = False
     """Whether this reason stands in place of those of earlier plugins."""
+
+    def hopeless(self) -> Mask:
+        """Return `unresolvable` for each of the slots judged."""
+        return self.unresolvable() if callable(self.unresolvable) else np.full(len(self.nodes), self.unresolvable)
 
 
 class Refusal(NamedTuple):

@@ -1,5 +1,7 @@
 """Small helpers for text that people read."""
 
+from collections.abc import Sequence
+
 
 def printable(text: str, *, multiline: bool = False) -> str:
     """Escape control characters, so that a name or message from a cluster cannot drive the terminal."""
@@ -14,3 +16,8 @@ def printable(text: str, *, multiline: bool = False) -> str:
 def counted(number: int, noun: str) -> str:
     """`1 node`, `5,000 nodes`."""
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def some(names: Sequence[str], most: int = 3, separator: str = ", ") -> str:
+    """`a, b, c and 4,997 more`."""
+    return separator.join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -76,6 +76,7 @@ def _naming_blockers(cluster: Cluster, rule: str, term: Term, blockers: Iterable
     @cache
     def finding(code: int) -> Finding:
         keys = by_domain[code]
-        return Finding(rule, f"blocked by {min(keys)}" + (f" and {len(keys) - 1} more" if len(keys) > 1 else ""))
+        others = f" and {len(keys) - 1} more" if len(keys) > 1 else ""
+        return Finding(rule, f"blocked by {min(keys)}{others}", culprit=min(keys))
 
     return lambda slot: [finding(codes.item(slot))]

@@ -21,4 +21,4 @@ def reject_holders(cluster: Cluster, clashes: Clashes, slots: Slots, reason: str
 
 def _explain(cluster: Cluster, mark: Mark, rule: str, slot: int) -> Iterator[Finding]:
     holder = min(other.key for other in cluster.pods_on(cluster.nodes[slot].name) if mark in other.marks)
-    yield Finding(rule, f"held by {holder}")
+    yield Finding(rule, f"held by {holder}", culprit=holder)

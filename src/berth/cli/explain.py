@@ -1,0 +1,39 @@
+"""`berth explain`."""
+
+from typing import Annotated
+
+import typer
+
+from berth.cli.flags import new_app, with_flags
+from berth.cli.questions import NodeGroupsFlag, PlacementFlags, QuestionFlags, answer, simulating
+
+app = new_app()
+
+
+@app.command()
+@with_flags()
+def explain(
+    question: QuestionFlags,
+    placement: PlacementFlags,
+    nodegroups: NodeGroupsFlag = None,
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[POD | KIND/NAME]...", help="Default: every unplaced pod.")
+    ] = None,
+) -> None:
+    """Say why a pod is Pending: every rule that fails on each node, and what would fix it.
+
+    Exits with 0 if the pods fit, 1 if one doesn't, and 2 on bad input.
+    """
+    from berth.report.explain import explanation_document, explanation_report
+    from berth.whatif.explain import explain
+    from berth.whatif.usage import node_usage
+
+    with simulating(question, placement, nodegroups) as simulation:
+        outcome = explain(simulation, *names or ())
+    answer(
+        question,
+        simulation,
+        outcome,
+        report=lambda: explanation_report(outcome, node_usage(simulation.engine)),
+        document=lambda: explanation_document(outcome),
+    )

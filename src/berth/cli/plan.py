@@ -1,0 +1,40 @@
+"""`berth plan`."""
+
+from typing import Annotated
+
+import typer
+
+from berth.cli.flags import new_app, with_flags
+from berth.cli.questions import NodeGroupsFlag, Output, PlacementFlags, QuestionFlags, answer, simulating
+
+app = new_app()
+
+
+@app.command()
+@with_flags()
+def plan(
+    question: QuestionFlags,
+    placement: PlacementFlags,
+    nodegroups: NodeGroupsFlag = None,
+    drain: Annotated[list[str] | None, typer.Option(metavar="NODE", help="Drain this node first. Repeatable.")] = None,
+    lose: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SELECTOR", help="Lose the nodes with these labels first, as in an outage. Repeatable."),
+    ] = None,
+) -> None:
+    """Say where each new or waiting pod will land, or why it won't.
+
+    Exits with 0 if everything fits, 1 if something doesn't, and 2 on bad input.
+    """
+    from berth.report.plan import plan_document, plan_report
+    from berth.whatif.plan import plan
+
+    with simulating(question, placement, nodegroups) as simulation:
+        outcome = plan(simulation, drain=drain or (), lose=lose or ())
+    answer(
+        question,
+        simulation,
+        outcome,
+        report=lambda: plan_report(outcome, for_page=question.output is Output.html),
+        document=lambda: plan_document(outcome),
+    )

@@ -1,0 +1,35 @@
+"""Progress on long work, shown on a terminal only."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from shutil import get_terminal_size
+
+from berth.report.text import printable
+
+_QUIET_SECONDS = 0.5
+_SECONDS_A_FRAME = 0.1
+_CLEAR_LINE = "\r\x1b[K"
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
+    """Yield a function that takes a label, the work done and the total (0 if unknown). It leaves no trace."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    due = time.monotonic() + _QUIET_SECONDS
+
+    def show(label: str, done: int, total: int) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + _SECONDS_A_FRAME
+            amount = f" {done / total:.0%}" if total else f" {done:,}" if done else ""
+            room = max(get_terminal_size().columns - len(amount) - 2, 0)
+            print(f"{_CLEAR_LINE}{printable(label)[:room]}…{amount}", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)

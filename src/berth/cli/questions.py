@@ -1,0 +1,133 @@
+"""What the what-if commands share: their flags, reading the inputs, progress, output and exit status."""
+
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Protocol
+
+import typer
+
+from berth.cli.flags import ClusterFlags
+from berth.cli.progress import progress_bar
+from berth.cli.registry_flags import RegistryFlags
+from berth.report.text import printable
+
+if TYPE_CHECKING:
+    from berth.report.blocks import Document, Report
+    from berth.whatif.simulation import Simulation
+
+EXIT_DOES_NOT_FIT = 1
+
+NodeGroupsFlag = Annotated[
+    str | None, typer.Option(metavar="FILE", help="The autoscaler's group file, to count the nodes that it could add.")
+]
+
+
+class Output(StrEnum):
+    table = "table"
+    json = "json"
+    html = "html"
+
+
+class Outcome(Protocol):
+    @property
+    def fits(self) -> bool: ...
+
+    @property
+    def warnings(self) -> tuple[str, ...]: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuestionFlags:
+    filename: Annotated[
+        list[str] | None,
+        typer.Option(
+            "-f",
+            "--filename",
+            metavar="PATH",
+            help="A cluster dump or manifests: a file, a folder, or - for standard input. Repeatable.",
+        ),
+    ] = None
+    namespace: Annotated[
+        str | None, typer.Option("-n", "--namespace", metavar="NAME", help="For names and manifests that give none.")
+    ] = None
+    output: Annotated[Output, typer.Option("-o", "--output", help="html is one self-contained page.")] = Output.table
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on any warning.")] = False
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Never read a cluster, even if the files hold no Node.")
+    ] = False
+    cluster: ClusterFlags
+    registry: RegistryFlags
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlacementFlags:
+    scheduler_config: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="A KubeSchedulerConfiguration, if the cluster's is not the default."),
+    ] = None
+    seed: Annotated[int, typer.Option(metavar="N", help="Breaks ties between equally good nodes.")] = 0
+    inspect_images: Annotated[
+        bool, typer.Option("--inspect-images", help="Ask registries which architectures the pods' images run on.")
+    ] = False
+
+
+@contextmanager
+def simulating(
+    flags: QuestionFlags, placement: PlacementFlags = PlacementFlags(), nodegroups: str | None = None
+) -> Iterator["Simulation"]:
+    """Read the inputs. A terminal shows progress until the block ends."""
+    from berth.whatif.inputs import load
+    from berth.whatif.simulation import Simulation, engine_for
+
+    # The process is short and makes almost no cycles, and collecting would double the time on a large cluster.
+    gc.disable()
+    engine = engine_for(placement.scheduler_config, placement.seed)
+    groups = None
+    if nodegroups:
+        from berth.nodegroups.file import read_groups
+
+        groups = read_groups(nodegroups)
+    images = flags.registry.options() if placement.inspect_images else None
+    with progress_bar() as progress:
+        scenario = load(
+            flags.filename or (),
+            namespace=flags.namespace,
+            kubeconfig=flags.cluster.kubeconfig,
+            context=flags.cluster.context,
+            offline=flags.offline,
+            progress=progress,
+        )
+        yield Simulation(scenario, engine, namespace=flags.namespace, groups=groups, images=images, progress=progress)
+
+
+def answer(
+    flags: QuestionFlags,
+    simulation: "Simulation",
+    outcome: Outcome,
+    *,
+    report: Callable[[], "Report"],
+    document: Callable[[], "Document"],
+) -> None:
+    """Print the outcome in the chosen form, and exit with its status."""
+    sources = simulation.scenario.sources
+    if flags.output is Output.table:
+        from berth.report.terminal import print_report
+
+        print_report(report(), sources)
+    else:
+        for line in (f"Read {'; '.join(sources)}", *(f"warning: {warning}" for warning in outcome.warnings)):
+            print(printable(line), file=sys.stderr)
+        if flags.output is Output.json:
+            from berth.report.json import json_pieces
+
+            sys.stdout.buffer.writelines(json_pieces({"sources": sources, **document()}))
+        else:
+            from berth.report.html import page
+
+            sys.stdout.buffer.write(page(report(), sources).encode())
+    if not outcome.fits or (flags.strict and outcome.warnings):
+        raise typer.Exit(EXIT_DOES_NOT_FIT)

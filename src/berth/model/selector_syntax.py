@@ -1,0 +1,36 @@
+"""Label selectors as `kubectl --selector` takes them."""
+
+import re
+
+from berth.errors import InputError
+from berth.model.selectors import Requirement
+
+_KEY = r"(?P<key>[A-Za-z0-9][A-Za-z0-9./_-]*)"
+_VALUE = r"[A-Za-z0-9._-]*"
+_TERM = re.compile(
+    rf"\s*(?:(?P<absent>!)\s*)?{_KEY}"
+    rf"(?:\s*(?P<sign>==|!=|=)\s*(?P<value>{_VALUE})|\s+(?P<word>in|notin)\s*\((?P<values>[A-Za-z0-9._,\s-]*)\))?"
+    r"\s*(?:,(?=.)|$)"
+)
+_LONGEST = 2000
+
+
+def parse_selector(text: str) -> tuple[Requirement, ...]:
+    """Parse `region=eu,tier in (a,b),!spot`."""
+    if len(text) > _LONGEST:
+        raise InputError(f"is longer than {_LONGEST} characters")
+    text = text.strip()
+    requirements = []
+    position = 0
+    while position < len(text):
+        term = _TERM.match(text, position)
+        if term is None or (term["absent"] and (term["sign"] or term["word"])):
+            raise InputError(f"{text[position:]!r} is not a label selector (write it like region=eu,tier in (a,b))")
+        position = term.end()
+        if term["sign"] or term["word"]:
+            values = [term["value"]] if term["sign"] else [value.strip() for value in term["values"].split(",")]
+            operator = "NotIn" if term["sign"] == "!=" or term["word"] == "notin" else "In"
+            requirements.append(Requirement(term["key"], operator, tuple(values)))
+        else:
+            requirements.append(Requirement(term["key"], "DoesNotExist" if term["absent"] else "Exists"))
+    return tuple(requirements)

@@ -1,0 +1,113 @@
+"""An explanation, for people and as JSON."""
+
+from collections.abc import Iterator, Mapping
+
+from berth.engine import NodeVerdict
+from berth.report.blocks import Document, Line, Picture, Report, Section, Table
+from berth.report.reasons import fix_document, fix_lines, reason_lines, sentence
+from berth.report.text import counted, some
+from berth.whatif.explain import ExplainedPod, Explanation
+from berth.whatif.usage import NodeUsage
+
+_CASES_SHOWN = 10
+_BEST_NODES_SHOWN = 3
+_SHORT_NAMES = {
+    "TaintToleration": "taints",
+    "NodeAffinity": "node affinity",
+    "NodeResourcesFit": "resources",
+    "NodeResourcesBalancedAllocation": "balance",
+    "PodTopologySpread": "spread",
+    "InterPodAffinity": "pod affinity",
+    "ImageLocality": "images",
+}
+
+
+def explanation_report(explanation: Explanation, usage: Mapping[str, NodeUsage]) -> Report:
+    subject = [pod for pod in explanation.pods if pod.is_subject]
+    cases: dict[object, list[ExplainedPod]] = {}
+    for pod in sorted(subject, key=lambda pod: pod.fits):
+        cases.setdefault((pod.workload, pod.message, pod.notes), []).append(pod)
+    shown, hidden = list(cases.values())[:_CASES_SHOWN], list(cases.values())[_CASES_SHOWN:]
+    sections = [_section(pods) for pods in shown]
+    if hidden:
+        rows = [(str(pods[0].workload), f"{len(pods):,}", pods[0].message or "fits") for pods in hidden]
+        sections.append(Section("Name one of these to see it in full", [Table(("workload", "pods", "outcome"), rows)]))
+    asides = []
+    if others := len(explanation.pods) - len(subject):
+        asides.append(
+            Line(f"Not shown: {counted(others, 'other unplaced pod')}, which the manifests don't make.", "quiet")
+        )
+    if explanation.starting:
+        asides.append(Line(f"Pending, though bound to a node: {some(explanation.starting)}. Name one to see why."))
+    if asides:
+        sections.append(Section("", asides))
+    pods = [(f"{pod.namespace}/{pod.name}", pod.node) for pod in explanation.pods]
+    return Report(_verdict(subject), sections, explanation.warnings, Picture(usage, usage, pods=pods))
+
+
+def explanation_document(explanation: Explanation) -> Document:
+    """The pods come as an iterator, since each lists every node."""
+    return {"fits": explanation.fits, "warnings": explanation.warnings, "pods": map(_pod_document, explanation.pods)}
+
+
+def _verdict(pods: list[ExplainedPod]) -> Line:
+    if not pods:
+        return Line("No pod is waiting for a node.", "good")
+    if stuck := sum(not pod.fits for pod in pods):
+        return Line(f"{stuck:,} of {counted(len(pods), 'pod')} cannot be placed.", "bad")
+    return Line("The pod fits." if len(pods) == 1 else f"Each of the {len(pods):,} pods fits, taken alone.", "good")
+
+
+def _section(pods: list[ExplainedPod]) -> Section:
+    pod = pods[0]
+    title = f"{pod.namespace}/{pod.name}"
+    if pod.workload.kind != "Pod":
+        title += f" ({pod.workload.kind} {pod.workload.name}" + (f", and {len(pods) - 1:,} alike)" if pods[1:] else ")")
+    outcome = f"fits {pod.node}" if pod.node else "fits by preempting" if pod.preemption else "does not fit"
+    return Section(f"{title}: {outcome}", list(_details(pod)), "good" if pod.node else "warning" if pod.fits else "bad")
+
+
+def _details(pod: ExplainedPod) -> Iterator[Line | Table]:
+    if pod.message:
+        yield Line(pod.message)
+    yield from (Line(note, "warning") for note in pod.notes)
+    if pod.preemption:
+        yield Line(f"It would take {pod.preemption.node} from {some(pod.preemption.victims, 5)}.", "warning")
+    if feasible := [node for node in pod.nodes if node.feasible]:
+        yield Line(f"{len(feasible):,} of {counted(len(pod.nodes), 'node')} can take it. The best, by score:")
+        yield _scores(sorted(feasible, key=lambda node: (-node.total, node.name != pod.node))[:_BEST_NODES_SHOWN])
+        if len(feasible) < len(pod.nodes):
+            yield Line("The others:")
+    yield from reason_lines(pod.nodes)
+    yield from fix_lines(pod)
+
+
+def _scores(nodes: list[NodeVerdict]) -> Table:
+    plugins = [name for name in nodes[0].scores if any(node.scores[name] for node in nodes)]
+    rows = [(node.name, str(node.total), *(str(node.scores[name]) for name in plugins)) for node in nodes]
+    return Table(("node", "total", *(_SHORT_NAMES.get(name, name) for name in plugins)), rows)
+
+
+def _pod_document(pod: ExplainedPod) -> Document:
+    return {
+        "namespace": pod.namespace,
+        "name": pod.name,
+        "workload": pod.workload._asdict(),
+        "subject": pod.is_subject,
+        "node": pod.node,
+        "message": pod.message,
+        "preemption": pod.preemption and {"node": pod.preemption.node, "victims": pod.preemption.victims},
+        "notes": pod.notes,
+        "fixes": [fix_document(fix) for fix in pod.fixes],
+        "nodes": [
+            {
+                "name": node.name,
+                "feasible": node.feasible,
+                "reasons": list(dict.fromkeys(objection.reason for objection in node.objections)),
+                "details": [sentence(objection.finding) for objection in node.objections],
+                "scores": node.scores,
+                "total": node.total,
+            }
+            for node in pod.nodes
+        ],
+    }

@@ -1,0 +1,149 @@
+"""A plan, for people and as JSON."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from berth.model.workloads import WorkloadRef
+from berth.report.blocks import Document, Line, Picture, Report, Section, Table, Tone
+from berth.report.reasons import fix_document, fix_lines, reason_lines
+from berth.report.text import counted, some
+from berth.whatif.explain import ExplainedPod
+from berth.whatif.plan import Plan, PlannedPod
+from berth.whatif.rollout import Rollout
+
+_ROWS_SHOWN = 30
+_FAILURES_SHOWN = 20
+
+
+def plan_report(plan: Plan, *, for_page: bool = False) -> Report:
+    """A terminal gets a short table, and ends on what went wrong. A page starts with that, and lists everything."""
+    subject = [pod for pod in plan.pods if pod.is_subject]
+    workloads: dict[WorkloadRef, list[PlannedPod]] = {}
+    for pod in subject:
+        workloads.setdefault(pod.workload, []).append(pod)
+    explained = {pod.workload: pod for pod in plan.unplaced}
+    failed = [pods for pods in workloads.values() if not all(pod.node for pod in pods)]
+    problems = [
+        _failure(pods, explained.get(pods[0].workload)) for pods in failed[: None if for_page else _FAILURES_SHOWN]
+    ]
+    problems += [_stuck(rollout) for rollout in plan.rollouts if not rollout.finishes]
+    placed = [pods for pods in workloads.values() if all(pod.node for pod in pods)]
+    summary = [Section("", list(_summary(plan, failed + placed, None if for_page else _ROWS_SHOWN)))]
+    if growing := [each for each in plan.node_groups if each.add]:
+        rows = [(each.group, f"+{each.add}", each.reason) for each in growing]
+        summary.append(Section("Nodes to add", [Table(("group", "nodes", "why"), rows)], "warning"))
+    summary = [section for section in summary if section.blocks]
+    closed = dict.fromkeys(plan.drained, "drained") | dict.fromkeys(plan.lost, "lost")
+    pods = [(f"{pod.namespace}/{pod.name}", pod.node) for pod in plan.pods] if for_page else []
+    sections = problems + summary if for_page else summary + problems
+    return Report(_verdict(plan, subject), sections, plan.warnings, Picture(plan.before, plan.after, closed, pods))
+
+
+def plan_document(plan: Plan) -> Document:
+    return {
+        "fits": plan.fits,
+        "warnings": plan.warnings,
+        "pods": map(_pod_document, plan.pods),
+        "nodeGroups": [{"name": each.group, "add": each.add, "reason": each.reason} for each in plan.node_groups],
+        "rollouts": [
+            {
+                "workload": each.workload._asdict(),
+                "finishes": each.finishes,
+                "updated": each.updated,
+                "old": each.old,
+                "message": each.message,
+            }
+            for each in plan.rollouts
+        ],
+        "fixes": [
+            {"workload": pod.workload._asdict(), "fixes": [fix_document(fix) for fix in pod.fixes]}
+            for pod in plan.unplaced
+        ],
+    }
+
+
+def _pod_document(pod: PlannedPod) -> Document:
+    return {
+        "namespace": pod.namespace,
+        "name": pod.name,
+        "workload": pod.workload._asdict(),
+        "subject": pod.is_subject,
+        "node": pod.node,
+        "message": pod.message,
+        "victims": pod.victims,
+        "from": pod.origin,
+        "blockedBy": pod.budgets,
+    }
+
+
+def _verdict(plan: Plan, subject: list[PlannedPod]) -> Line:
+    noun = "displaced pod" if subject and all(pod.origin for pod in subject) else "pod"
+    if unplaced := sum(not pod.node for pod in subject):
+        return Line(f"{unplaced:,} of {counted(len(subject), noun)} cannot be placed.", "bad")
+    if stuck := sum(not rollout.finishes for rollout in plan.rollouts):
+        return Line(f"The end state fits, but {counted(stuck, 'rollout')} would never finish.", "bad")
+    if not subject:
+        return Line("No pod needs a node.", "good")
+    return Line(f"The {noun} fits." if len(subject) == 1 else f"All {counted(len(subject), noun)} fit.", "good")
+
+
+def _summary(plan: Plan, workloads: list[list[PlannedPod]], most: int | None) -> Iterator[Line | Table]:
+    for verb, nodes in (("Draining", plan.drained), ("Losing", plan.lost)):
+        if nodes:
+            yield Line(f"{verb} {counted(len(nodes), 'node')}: {some(nodes)}")
+    if workloads:
+        shown = workloads[:most]
+        rows = [(str(pods[0].workload), _placed(pods), _where(plan, pods)) for pods in shown]
+        yield Table(("workload", "placed", "where"), rows, [_tone(pods) for pods in shown])
+        if rest := [pod for pods in workloads[len(shown) :] for pod in pods]:
+            more = counted(len(workloads) - len(shown), "more workload")
+            yield Line(f"{more}, {_placed(rest)} placed. Use -o json or -o html to see all.", "quiet")
+    if others := [pod for pod in plan.pods if not pod.is_subject]:
+        yield Line(f"Other pods were waiting already, and took their turn too: {_placed(others)} placed.", "quiet")
+
+
+def _placed(pods: Sequence[PlannedPod]) -> str:
+    return f"{sum(bool(pod.node) for pod in pods):,}/{len(pods):,}"
+
+
+def _tone(pods: list[PlannedPod]) -> Tone:
+    if not all(pod.node for pod in pods):
+        return "bad"
+    return "warning" if any(pod.victims for pod in pods) else "plain"
+
+
+def _where(plan: Plan, pods: list[PlannedPod]) -> str:
+    nodes = Counter(pod.node for pod in pods if pod.node)
+    if len(nodes) <= 3 or not nodes.keys() <= plan.after.keys():
+        return some([name if number == 1 else f"{name} ({number})" for name, number in sorted(nodes.items())]) or "-"
+    zones = {plan.after[name].zone for name in nodes} - {""}
+    architectures = Counter(plan.after[name].architecture or "other" for name in nodes.elements())
+    mix = ", ".join(f"{number:,} on {name}" for name, number in architectures.most_common())
+    return counted(len(nodes), "node") + (f" in {counted(len(zones), 'zone')}" if zones else "") + f": {mix}"
+
+
+def _failure(pods: list[PlannedPod], explained: ExplainedPod | None) -> Section:
+    unplaced = [pod for pod in pods if not pod.node]
+    lines = []
+    if explained:
+        lines += [Line(explained.message or ""), *(Line(note, "warning") for note in explained.notes)]
+        lines += [*reason_lines(explained.nodes), *fix_lines(explained)]
+    others: dict[str, list[str]] = {}
+    for pod in unplaced:
+        if pod.message and not (explained and pod.message.startswith("0/")):
+            others.setdefault(pod.message, []).append(pod.name)
+    lines += [Line(f"{some(names)}: {message}") for message, names in list(others.items())[:3]]
+    return Section(f"{pods[0].workload}: {len(unplaced):,} of {counted(len(pods), 'pod')} unplaced", lines, "bad")
+
+
+def _stuck(rollout: Rollout) -> Section:
+    lines = [
+        Line(
+            f"It stops with {rollout.updated:,} of {rollout.replicas:,} pods updated and {rollout.old:,} old left: "
+            f"maxUnavailable comes to {rollout.max_unavailable} and maxSurge to {rollout.max_surge}, "
+            "so no old pod may go until a new one runs."
+        ),
+        Line(f"The next new pod: {rollout.message}"),
+        Line(f"To let old pods go first, raise maxUnavailable above {rollout.max_unavailable}.", "good"),
+    ]
+    return Section(f"{rollout.workload}: the rollout would stick", lines, "bad")

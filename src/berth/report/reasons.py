@@ -1,0 +1,66 @@
+"""Why a pod fits no node, and what would fix it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from berth.engine import NodeVerdict
+from berth.engine.plugin import Finding
+from berth.model.codec import to_document
+from berth.report.blocks import Document, Line
+from berth.report.text import counted, some
+from berth.whatif.explain import ExplainedPod
+from berth.whatif.fixes import Fix
+
+_GROUPS_SHOWN = 6
+
+
+def reason_lines(verdicts: Sequence[NodeVerdict]) -> Iterator[Line]:
+    """Group the nodes that fail the same rules, the nearest misses first."""
+    groups: dict[tuple[str, ...], list[NodeVerdict]] = {}
+    for verdict in verdicts:
+        if verdict.objections:
+            groups.setdefault(tuple(dict.fromkeys(each.finding.rule for each in verdict.objections)), []).append(
+                verdict
+            )
+    ranked = sorted(groups.items(), key=lambda item: (len(item[0]), -len(item[1])))
+    for rules, nodes in ranked[:_GROUPS_SHOWN]:
+        yield Line(f"{counted(len(nodes), 'node')}: {some([node.name for node in nodes])}")
+        for rule in rules:
+            findings = [(n.name, o.finding) for n in nodes for o in n.objections if o.finding.rule == rule]
+            yield Line(_summed_up(rule, findings), indent=1)
+    if rest := [(rules, len(nodes)) for rules, nodes in ranked[_GROUPS_SHOWN:]]:
+        by_rule = Counter(rule for rules, number in rest for rule in rules * number)
+        yield Line(f"{counted(sum(number for _, number in rest), 'more node')}, failing several of these:")
+        yield from (Line(f"{rule} ({number:,})", indent=1) for rule, number in by_rule.most_common(_GROUPS_SHOWN))
+
+
+def fix_lines(pod: ExplainedPod) -> Iterator[Line]:
+    if pod.fixes:
+        yield Line("Any one of these would let it in:")
+        for fix in pod.fixes:
+            yield Line(fix.description + ("" if fix.add_node else f" (it then fits {fix.node})"), "good", indent=1)
+
+
+def fix_document(fix: Fix) -> Document:
+    return {
+        "description": fix.description,
+        "node": fix.node,
+        "edits": [{"path": path, "value": value} for path, value in fix.edits],
+        "uncordon": fix.uncordon,
+        "deletePod": fix.move,
+        "addNode": fix.add_node and to_document(fix.add_node),
+    }
+
+
+def sentence(finding: Finding) -> str:
+    return f"{finding.rule}, {finding.detail}" if finding.detail else finding.rule
+
+
+def _summed_up(rule: str, findings: list[tuple[str, Finding]]) -> str:
+    details = list(dict.fromkeys(finding.detail for _, finding in findings))
+    name, nearest = min(findings, key=lambda item: item[1].gap)
+    if len(details) == 1:
+        return sentence(nearest)
+    if nearest.gap:
+        return f"{sentence(nearest)} on {name}, the nearest"
+    return f"{rule}, {some(details, 2, '; ')}"

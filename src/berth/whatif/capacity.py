@@ -1,0 +1,116 @@
+"""Capacity: how many more replicas of a workload fit, and what runs out first."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from berth.engine import Failure
+from berth.errors import InputError
+from berth.manifests.admission import Refusal
+from berth.manifests.quotas import headroom
+from berth.manifests.scenario import Replica
+from berth.model.admission import ResourceQuota
+from berth.model.pod import Pod
+from berth.model.workloads import WorkloadRef
+from berth.whatif.explain import ExplainedPod, Explainer
+from berth.whatif.scheduling import Scheduling
+from berth.whatif.simulation import Simulation
+from berth.whatif.targets import find_target
+from berth.whatif.usage import NodeUsage, node_usage
+
+_PODS_A_REPORT = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Headroom:
+    workload: WorkloadRef
+    running: int
+    """Its pods that have a node already and stay."""
+    wanted: int
+    """Its pods that wait for a node, or that the manifests add."""
+    more: int
+    """How many fit beside the running ones, without preempting."""
+    runs_out: str | None
+    """What stops the next one. None if the search stopped at its limit."""
+    next_pod: ExplainedPod | None
+    after: Mapping[str, NodeUsage]
+
+    @property
+    def enough(self) -> bool:
+        return self.more >= self.wanted or self.runs_out is None
+
+
+@dataclass(frozen=True)
+class Capacity:
+    workloads: tuple[Headroom, ...]
+    warnings: tuple[str, ...]
+    before: Mapping[str, NodeUsage]
+
+    @property
+    def fits(self) -> bool:
+        return all(each.enough for each in self.workloads)
+
+
+def capacity(simulation: Simulation, *names: str, limit: int) -> Capacity:
+    """Fill the cluster with each named workload alone, or with each of the manifests, after all other waiting pods."""
+    scenario = simulation.scenario
+    targets = [find_target(simulation, name) for name in names]
+    targets = targets or [each for each in scenario.applied if each.kind != "DaemonSet"]
+    if not targets:
+        raise InputError("nothing to count: give a workload's manifest with -f, or name one, as in deploy/web")
+    samples: list[Pod] = []
+    found = tuple(_headroom(simulation, target, limit, samples) for target in dict.fromkeys(targets))
+    return Capacity(found, tuple(simulation.warnings(samples)), node_usage(simulation.engine))
+
+
+def _headroom(simulation: Simulation, target: WorkloadRef, limit: int, samples: list[Pod]) -> Headroom:
+    engine, scenario = simulation.engine, simulation.scenario
+    own = {pod.key: pod for pod in scenario.pods_of(target) if not pod.finished and not pod.terminating}
+    waiting = [Replica(pod) for pod in simulation.unplaced if pod.key in own]
+    refused = sum(scenario.workload_of(each.pod) == target for each in scenario.refused)
+    more, runs_out, next_pod = 0, None, None
+    with engine.trial():
+        Scheduling(engine).schedule(pod for pod in simulation.unplaced if pod.key not in own)
+        for replica in islice(chain(waiting, simulation.more_replicas(target)), limit):
+            if isinstance(replica, Refusal):
+                runs_out = replica.reason
+                break
+            if not more:
+                samples.append(replica.pod)
+                allowed, quota = _quota_limit(simulation, replica.pod, len(waiting))
+            if allowed is not None and more >= allowed:
+                runs_out = quota
+                break
+            engine.load(replica.storage)
+            if failure := engine.place(replica.pod).failure:
+                runs_out, next_pod = _scarcest(failure), Explainer(simulation).explain_now(replica.pod)
+                break
+            more += 1
+            if more % _PODS_A_REPORT == 0:
+                simulation.progress(f"Adding replicas of {target}", more, 0)
+        after = node_usage(engine)
+    return Headroom(target, len(own) - len(waiting), len(waiting) + refused, more, runs_out, next_pod, after)
+
+
+def _quota_limit(simulation: Simulation, pod: Pod, waiting: int) -> tuple[int | None, str]:
+    """Return how many pods the namespace's tightest quota allows, the waiting ones included, and its name."""
+    scenario = simulation.scenario
+    quotas = [each for each in scenario.objects if isinstance(each, ResourceQuota) and each.namespace == pod.namespace]
+    present = [each for each in scenario.pods if each.namespace == pod.namespace] if quotas else []
+    limits = [
+        (max(number + waiting, 0), f"{resource} in ResourceQuota {quota.key}")
+        for quota in quotas
+        for resource, number in headroom(quota, present, pod).items()
+    ]
+    return min(limits) if limits else (None, "")
+
+
+def _scarcest(failure: Failure) -> str:
+    """Name what stops the pod on the nodes that it may use at all; a taint or a selector never runs out."""
+    fixed = ("untolerated taint", "node affinity", "unschedulable")
+    reasons = {reason: n for reason, n in failure.reasons.items() if not any(words in reason for words in fixed)}
+    reasons = reasons or dict(failure.reasons)
+    if not reasons:
+        return failure.summary
+    reason = max(sorted(reasons), key=lambda each: reasons[each])
+    return "pod slots" if reason == "Too many pods" else reason.removeprefix("Insufficient ")

@@ -1,0 +1,164 @@
+"""Changes to a pod's spec that would remove one node's objections to it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from berth.engine.nodes import NodeTable
+from berth.engine.shape import PodRecord
+from berth.engine.terms import TermKind
+from berth.model.codec import convert
+from berth.model.labels import ARCH
+from berth.model.node import Node, untolerated
+from berth.model.pod import Pod, PodSpec
+from berth.model.quantity import amounts, format_amount
+from berth.model.requests import is_scalar, pod_requests
+from berth.model.selectors import Requirement
+
+FieldPath = tuple[str | int, ...]
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_MEBIBYTE = 2**20
+_SKEWS_TO_TRY = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    text: str
+    values: tuple[tuple[FieldPath, Any], ...]
+    """Places in the pod's spec with their new values; None removes. An index past a list's end appends."""
+    cost: float = 1
+    """For ranking. Trimming a request costs less than giving up a rule."""
+    gentler: tuple["Edit", ...] = ()
+    """Smaller forms of this edit, to try first."""
+
+
+def edited(pod: Pod, edits: Iterable[Edit]) -> Pod:
+    spec = msgspec.json.decode(msgspec.json.encode(pod.spec))
+    patch_spec(spec, [value for edit in edits for value in edit.values])
+    return replace(pod, spec=convert(spec, PodSpec))
+
+
+def patch_spec(spec: dict[str, Any], values: Iterable[tuple[FieldPath, Any]]) -> None:
+    # From the back, so that a removal shifts no index that is still to come.
+    for path, value in sorted(values, key=lambda item: item[0], reverse=True):
+        holder: Any = spec
+        for step in path[:-1]:
+            holder = holder.setdefault(step, []) if isinstance(holder, dict) else holder[step]
+        last = path[-1]
+        if value is None:
+            del holder[last]
+        elif isinstance(last, int) and last >= len(holder):
+            holder.append(value)
+        else:
+            holder[last] = value
+
+
+def possible_edits(record: PodRecord, node: Node, nodes: NodeTable) -> list[Edit]:
+    """Return every edit that may be needed for this node; trials find out which are."""
+    spec = record.pod.spec
+    return [
+        *_lower_requests(record, nodes, nodes.slot_of[node.name]),
+        *_tolerate(spec, node),
+        *_relax_node_rules(spec, node),
+        *_relax_terms(record),
+        *_relax_spread(spec),
+    ]
+
+
+def _lower_requests(record: PodRecord, nodes: NodeTable, slot: int) -> Iterator[Edit]:
+    for name, wanted in record.shape.requests.items():
+        free = nodes.allocatable(name).item(slot) - nodes.requested(name).item(slot)
+        if name in ("memory", "ephemeral-storage"):
+            free -= free % _MEBIBYTE
+        if name == "pods" or name.startswith("hugepages-") or not 0 < free < wanted:
+            continue
+        spec, values, parts = record.pod.spec, [], []
+        # Trim the largest request until the whole fits; another may be the largest after that.
+        for path, owner, amount in sorted(_requests_of(spec, name), key=lambda item: -item[2]):
+            lower = amount - (pod_requests(spec)[name] - free)
+            if 0 < lower < amount:
+                text = _exact(name, lower)
+                sides = ("requests", "limits") if is_scalar(name) else ("requests",)  # These two must be equal.
+                values += [((*path, side, name), text) for side in sides]
+                parts.append(f"{owner} from {format_amount(name, amount)} to {text}")
+                spec = edited(record.pod, [Edit("", tuple(values))]).spec
+        if values:
+            yield Edit(f"lower the {name} request of {' and of '.join(parts)}", tuple(values), 2 * (1 - free / wanted))
+
+
+def _requests_of(spec: PodSpec, name: str) -> Iterator[tuple[FieldPath, str, int]]:
+    if spec.resources and name in spec.resources.requests:
+        yield ("resources",), "the pod", amounts(spec.resources.requests)[name]
+        return
+    for field, containers in (("containers", spec.containers), ("initContainers", spec.init_containers)):
+        for index, container in enumerate(containers):
+            if amount := amounts(container.resources.requests).get(name):
+                yield (field, index, "resources"), f"container {container.name}", amount
+
+
+def _exact(name: str, amount: int) -> str:
+    if name in ("memory", "ephemeral-storage") and amount >= _MEBIBYTE:
+        return f"{amount // _MEBIBYTE}Mi"
+    return format_amount(name, amount) if name == "cpu" else str(amount)
+
+
+def _tolerate(spec: PodSpec, node: Node) -> Iterator[Edit]:
+    for position, taint in enumerate(untolerated(node.spec.taints, spec.tolerations), len(spec.tolerations)):
+        # Kubernetes' own taints mark a node that is broken or closed, which is no place to send a pod.
+        if not taint.key.startswith("node.kubernetes.io/"):
+            match = {"operator": "Equal", "value": taint.value} if taint.value else {"operator": "Exists"}
+            toleration = {"key": taint.key, **match, "effect": taint.effect}
+            cost = 3 if taint.key.startswith("node-role.kubernetes.io/") else 1
+            yield Edit(f"tolerate the taint {taint}", ((("tolerations", position), toleration),), cost)
+
+
+def _relax_node_rules(spec: PodSpec, node: Node) -> Iterator[Edit]:
+    labels = node.metadata.labels
+
+    def drop(source: str, unmet: list[Requirement], paths: list[FieldPath]) -> Edit:
+        caveat = f" (if its images run on {labels[ARCH]})" if ARCH in labels and ARCH in {r.key for r in unmet} else ""
+        text = f"drop {', '.join(map(str, unmet))} from its {source}{caveat}"
+        return Edit(text, tuple((path, None) for path in paths), len(unmet) + bool(caveat))
+
+    for key, value in spec.node_selector.items():
+        if labels.get(key) != value:
+            yield drop("nodeSelector", [Requirement(key, "In", (value,))], [("nodeSelector", key)])
+    required = spec.affinity.node_affinity.required if spec.affinity and spec.affinity.node_affinity else None
+    if required is None or required.matches(node.name, labels):
+        return
+    root: FieldPath = ("affinity", "nodeAffinity", _REQUIRED)
+    options = []
+    for position, term in enumerate(required.node_selector_terms):
+        unmet = {i: each for i, each in enumerate(term.match_expressions) if not each.accepts(labels.get(each.key))}
+        if unmet and not term.match_fields:
+            paths = [(*root, "nodeSelectorTerms", position, "matchExpressions", index) for index in unmet]
+            # An emptied term would match nothing, so then the whole requirement goes.
+            emptied = len(unmet) == len(term.match_expressions)
+            options.append(drop("required node affinity", list(unmet.values()), [root] if emptied else paths))
+    yield from sorted(options, key=lambda edit: edit.cost)[:1]
+
+
+def _relax_terms(record: PodRecord) -> Iterator[Edit]:
+    for kind, field in ((TermKind.AFFINITY, "podAffinity"), (TermKind.ANTI_AFFINITY, "podAntiAffinity")):
+        for index, term in enumerate(each for each in record.shape.terms if each.kind is kind):
+            text = f"make its {kind.value} to {term} preferred instead of required"
+            yield Edit(text, ((("affinity", field, _REQUIRED, index), None),))
+
+
+def _relax_spread(spec: PodSpec) -> Iterator[Edit]:
+    for index, rule in enumerate(spec.topology_spread_constraints):
+        if rule.when_unsatisfiable == "DoNotSchedule":
+            path: FieldPath = ("topologySpreadConstraints", index)
+            name = f"its spread over {rule.topology_key}"
+            skews = tuple(
+                Edit(f"raise the maxSkew of {name} from {rule.max_skew} to {skew}", (((*path, "maxSkew"), skew),), 0.5)
+                for skew in range(rule.max_skew + 1, rule.max_skew + 1 + _SKEWS_TO_TRY)
+            )
+            values: list[tuple[FieldPath, Any]] = [((*path, "whenUnsatisfiable"), "ScheduleAnyway")]
+            if rule.min_domains is not None:  # Only DoNotSchedule may have it.
+                values.append(((*path, "minDomains"), None))
+            yield Edit(f"change {name} to ScheduleAnyway", tuple(values), gentler=skews)

@@ -1,0 +1,190 @@
+"""Explain: each pod alone, against the cluster as it stands."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
+
+from berth.engine import Decision, NodeVerdict, Objection
+from berth.engine.plugin import Finding
+from berth.manifests.admission import Refusal
+from berth.manifests.scenario import Replica
+from berth.model.pod import Pod
+from berth.model.workloads import CronJob, Job, WorkloadRef
+from berth.whatif.fixes import Fix, find_fixes
+from berth.whatif.pending import is_starting, notes_on
+from berth.whatif.replacement import unbound
+from berth.whatif.simulation import Simulation
+from berth.whatif.targets import find_target
+
+_Details = tuple[tuple[NodeVerdict, ...], tuple[Fix, ...]]
+
+
+@dataclass(frozen=True, slots=True)
+class Victims:
+    node: str
+    victims: tuple[str, ...]
+    """As `namespace/name`."""
+
+
+@dataclass(frozen=True)
+class ExplainedPod:
+    namespace: str
+    name: str
+    workload: WorkloadRef
+    node: str | None
+    """The best node, or the one that it already has. None if it must preempt."""
+    message: str | None
+    """What kube-scheduler would report."""
+    preemption: Victims | None
+    notes: tuple[str, ...]
+    """What else keeps it from running, and what its images rule out."""
+    is_subject: bool
+    _details: Callable[[], _Details] = field(repr=False, compare=False)
+
+    @property
+    def fits(self) -> bool:
+        return self.node is not None or self.preemption is not None
+
+    @property
+    def nodes(self) -> tuple[NodeVerdict, ...]:
+        """Every node's objections or scores, by name. Worked out when first asked for."""
+        return self._details()[0]
+
+    @property
+    def fixes(self) -> tuple[Fix, ...]:
+        """The smallest changes that would let it in, if it does not fit."""
+        return self._details()[1]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    pods: tuple[ExplainedPod, ...]
+    warnings: tuple[str, ...]
+    starting: tuple[str, ...]
+    """Other pods that are Pending though they have a node."""
+
+    @property
+    def fits(self) -> bool:
+        return all(pod.fits for pod in self.pods if pod.is_subject)
+
+
+def explain(simulation: Simulation, *names: str) -> Explanation:
+    """Explain the named pods and workloads (`web-0`, `deploy/web`), or with no names every unplaced pod."""
+    scenario = simulation.scenario
+    cases: list[_Case]
+    if names:
+        found = [case for name in names for case in _cases(simulation, find_target(simulation, name))]
+        cases = list({case.pod.key: case for case in found}.values())
+        subject = frozenset(case.pod.key for case in cases)
+    else:
+        cases = [_Case(pod) for pod in simulation.unplaced]
+        cases += [_Case(refusal.pod, refusal.reason) for refusal in scenario.refused]
+        subject = simulation.subject()
+    explainer = Explainer(simulation)
+    pods = []
+    for done, case in enumerate(cases):
+        simulation.progress("Explaining pods", done, len(cases))
+        pods.append(explainer.explain(case, is_subject=case.pod.key in subject))
+    warnings = simulation.warnings(case.pod for case in cases if case.pod.key in subject)
+    warnings += [
+        f"{pod.workload} fits only by preempting other pods" for pod in pods if pod.is_subject and pod.preemption
+    ]
+    starting = () if names else tuple(pod.key for pod in scenario.pods if is_starting(pod))
+    return Explanation(tuple(pods), tuple(dict.fromkeys(warnings)), starting)
+
+
+@dataclass(frozen=True, slots=True)
+class _Case:
+    pod: Pod
+    refusal: str | None = None
+    imagined: Replica | None = None
+    """Set if the workload has no pod, and this is one that it would make."""
+    note: str | None = None
+
+
+class Explainer:
+    """Replicas that every node judges alike share their details."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation = simulation
+        self._shared: dict[Hashable, Callable[[], _Details]] = {}
+
+    def explain_now(self, pod: Pod) -> ExplainedPod:
+        """Explain a pod in full before the cluster changes again."""
+        explained = self.explain(_Case(pod), is_subject=True)
+        explained._details()
+        return explained
+
+    def explain(self, case: _Case, *, is_subject: bool) -> ExplainedPod:
+        simulation, pod = self._simulation, case.pod
+        workload = simulation.scenario.workload_of(pod)
+        if case.refusal:
+            verdicts = self._refused_everywhere(case.refusal)
+            return ExplainedPod(pod.namespace, pod.name, workload, None, case.refusal, None, (), is_subject, verdicts)
+        with simulation.engine.trial():
+            decision = simulation.engine.decide(self._prepare(case))
+        node = pod.spec.node_name or decision.node
+        chosen = None if node else decision.preemption
+        notes = [case.note] if case.note else notes_on(simulation, pod, decision)
+        details: Callable[[], _Details] = cache(lambda: self._work_out(case, decision))
+        if not (case.imagined or pod.spec.node_name) and (likeness := simulation.engine.likeness(pod)):
+            details = self._shared.setdefault(likeness, details)
+        return ExplainedPod(
+            pod.namespace,
+            pod.name,
+            workload,
+            node,
+            None if node else decision.message,
+            Victims(chosen.node, tuple(victim.key for victim in chosen.victims)) if chosen else None,
+            (*notes, *(f"The {sentence}." for sentence in simulation.image_notes.get(pod.key, ()))),
+            is_subject,
+            details,
+        )
+
+    def _prepare(self, case: _Case) -> Pod:
+        """Inside a trial, return the pod ready to be judged. One that has a node is judged as if it had left."""
+        engine = self._simulation.engine
+        engine.load(case.imagined.storage if case.imagined else ())
+        if not case.pod.spec.node_name:
+            return case.pod
+        engine.remove(case.pod)
+        return unbound(case.pod)
+
+    def _work_out(self, case: _Case, decision: Decision) -> _Details:
+        with self._simulation.engine.trial():
+            pod = self._prepare(case)
+            verdicts = self._simulation.engine.cycle(pod).verdicts()
+            stuck = not (decision.node or decision.preemption or case.pod.spec.node_name)
+            return tuple(verdicts), tuple(find_fixes(self._simulation, pod, verdicts) if stuck else ())
+
+    def _refused_everywhere(self, reason: str) -> Callable[[], _Details]:
+        objections = (Objection("admission", reason, Finding("the API server would refuse the pod")),)
+        names = self._simulation.engine.cluster.nodes.slot_of
+        details = cache(lambda: (tuple(NodeVerdict(name, objections, {}) for name in sorted(names)), ()))
+        return self._shared.setdefault(reason, details)
+
+
+def _cases(simulation: Simulation, target: WorkloadRef) -> Iterator[_Case]:
+    """Yield a workload's pods that are not running, or else all of them, or else one that it would make."""
+    scenario = simulation.scenario
+    inspected = {pod.key: pod for pod in simulation.unplaced}
+    pods = [inspected.get(pod.key, pod) for pod in scenario.pods_of(target)]
+    refused = [
+        each for each in scenario.refused if target in (scenario.workload_of(each.pod), WorkloadRef.of(each.pod))
+    ]
+    if target.kind != "Pod":
+        pods = [pod for pod in pods if not pod.finished and not pod.terminating]
+    waiting = [pod for pod in pods if pod.unplaced or is_starting(pod)]
+    yield from (_Case(each.pod, each.reason) for each in refused)
+    yield from map(_Case, waiting if waiting or refused else pods)
+    if pods or refused:
+        return
+    workload = scenario.workloads.get(target)
+    suspended = isinstance(workload, Job | CronJob) and workload.spec.suspend
+    note = f"The {target.kind} {'is suspended' if suspended else 'has no pods'}; this is a pod that it would make."
+    for made in islice(simulation.more_replicas(target), 1):
+        if isinstance(made, Refusal):
+            yield _Case(made.pod, made.reason)
+        else:
+            yield _Case(made.pod, imagined=made, note=note)

@@ -1,0 +1,149 @@
+"""The smallest changes that would let a pod in. Each is proven by a trial."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from msgspec.structs import replace
+
+from berth.engine import Engine, NodeVerdict
+from berth.engine.plugins.node_unschedulable import CORDON
+from berth.manifests.admission import Refusal
+from berth.model.labels import ARCH
+from berth.model.node import Node
+from berth.model.pod import Pod
+from berth.whatif.edits import Edit, FieldPath, edited, possible_edits
+from berth.whatif.new_nodes import new_nodes
+from berth.whatif.replacement import successor
+from berth.whatif.simulation import Simulation
+
+_MOST_FIXES = 5
+_NODES_TO_TRY = 20
+_MOVES_TO_TRY = 100
+_COST_OF_A_MOVE = 1.2
+_COST_OF_A_NODE = 1.4
+
+
+@dataclass(frozen=True, slots=True)
+class Fix:
+    """Changes that together let a pod in."""
+
+    description: str
+    node: str
+    """Where the pod would then fit."""
+    cost: float
+    edits: tuple[tuple[FieldPath, Any], ...] = ()
+    """Places in the pod's spec with their new values; None removes."""
+    uncordon: str | None = None
+    move: str | None = None
+    """A pod to delete, whose successor fits elsewhere."""
+    add_node: Node | None = None
+
+
+def find_fixes(simulation: Simulation, pod: Pod, verdicts: Sequence[NodeVerdict]) -> list[Fix]:
+    """Return a few, the smallest first, for a pod that fits no node."""
+    closest = _closest(verdicts)
+    found = [fix for verdict in closest if (fix := _edit_for(simulation, pod, verdict.name))]
+    # One is enough of each kind of edit: lowering a request further, for another node, is no news.
+    smallest: dict[frozenset[object], Fix] = {}
+    for fix in sorted(found, key=lambda fix: fix.cost):
+        kind = frozenset[object]((path, str(value) if path[0] == "tolerations" else None) for path, value in fix.edits)
+        kind |= {"uncordon"} if fix.uncordon else frozenset()
+        if not any(other <= kind for other in smallest):
+            smallest[kind] = fix
+    others = [*islice(_moves(simulation.engine, pod, closest), 1), *islice(_additions(simulation, pod), 2)]
+    return sorted([*list(smallest.values())[: _MOST_FIXES - len(others)], *others], key=lambda fix: fix.cost)
+
+
+def _closest(verdicts: Sequence[NodeVerdict]) -> list[NodeVerdict]:
+    """Return the nearest miss of each set of nodes that fail alike, then the next nearest of each, and so on."""
+    alike: dict[frozenset[str], list[NodeVerdict]] = {}
+    for verdict in sorted(
+        verdicts, key=lambda each: (len(each.objections), sum(o.finding.gap for o in each.objections))
+    ):
+        alike.setdefault(frozenset(objection.finding.rule for objection in verdict.objections), []).append(verdict)
+    ranked = [(rank, verdict) for group in alike.values() for rank, verdict in enumerate(group[:_NODES_TO_TRY])]
+    return [verdict for _, verdict in sorted(ranked, key=lambda item: item[0])[:_NODES_TO_TRY]]
+
+
+def _edit_for(simulation: Simulation, pod: Pod, name: str) -> Fix | None:
+    engine = simulation.engine
+    node = engine.cluster.nodes.get(name)
+    assert node
+
+    def fits(edits: list[Edit]) -> bool:
+        return engine.cycle(edited(pod, edits), among=[name]).fits
+
+    with engine.trial():
+        cordoned = node.spec.unschedulable
+        if cordoned:
+            taints = tuple(taint for taint in node.spec.taints if taint.key != CORDON.key)
+            node = replace(node, spec=replace(node.spec, unschedulable=False, taints=taints))
+            engine.upsert(node)
+        edits = possible_edits(engine.cluster.shapes.record(pod), node, engine.cluster.nodes)
+        if not fits(edits):
+            return None
+        for edit in list(edits):
+            others = [each for each in edits if each is not edit]
+            edits = next(filter(fits, (others, *([*others, gentler] for gentler in edit.gentler))), edits)
+    if _is_ruled_out(simulation, pod, edits):
+        return None
+    steps = [f"uncordon {name}"] * cordoned + [edit.text for edit in edits]
+    values = tuple(value for edit in edits for value in edit.values)
+    cost = sum(edit.cost for edit in edits) + cordoned
+    return Fix(", and ".join(steps), name, cost, values, uncordon=name if cordoned else None)
+
+
+def _is_ruled_out(simulation: Simulation, pod: Pod, edits: list[Edit]) -> bool:
+    """Whether the edits go against what the images showed, or against a LimitRange."""
+    if pod.key in simulation.image_notes and any(ARCH in edit.text for edit in edits):
+        return True
+    admit = simulation.scenario.admission.admit
+    return isinstance(admit(edited(pod, edits)), Refusal) and not isinstance(admit(pod), Refusal)
+
+
+def _moves(engine: Engine, pod: Pod, closest: list[NodeVerdict]) -> Iterator[Fix]:
+    for other in islice(_movable(engine, pod, closest), _MOVES_TO_TRY):
+        with engine.trial():
+            engine.remove(other)
+            if not engine.cycle(pod).fits:
+                continue
+            # The successor is scheduled while the old pod is still terminating, and the waiting pod only after.
+            leaving = replace(other.metadata, name=f"{other.name}-leaving", deletion_timestamp="")
+            engine.upsert(replace(other, metadata=leaving))
+            destination = engine.place(successor(engine, other)).node
+            engine.remove(Pod(leaving))
+            node = engine.decide(pod, preempt=False).node
+        if destination and node:
+            text = f"delete pod {other.key} from {other.spec.node_name}; its successor fits on {destination}"
+            yield Fix(text, node, _COST_OF_A_MOVE, move=other.key)
+
+
+def _movable(engine: Engine, pod: Pod, closest: list[NodeVerdict]) -> Iterator[Pod]:
+    """Yield the pods that are named as blockers, then those on the closest nodes, the smallest first."""
+    pods = engine.cluster.pods
+    named = (objection.finding.culprit for verdict in closest for objection in verdict.objections)
+    nearby = (
+        record.key
+        for verdict in closest
+        for record in sorted(
+            engine.cluster.pods_on(verdict.name), key=lambda r: (r.shape.footprint.get("cpu", 0), r.key)
+        )
+    )
+    for key in dict.fromkeys((*filter(None, named), *nearby)):
+        other = pods[key].pod
+        # A Job's pod would lose its work, and a StatefulSet's successor would race for the same room.
+        replicated = other.controller and other.controller.kind in ("ReplicaSet", "ReplicationController")
+        if replicated and not (other.terminating or pods[key].assumed):
+            yield other
+
+
+def _additions(simulation: Simulation, pod: Pod) -> Iterator[Fix]:
+    engine = simulation.engine
+    for text, node, residents in new_nodes(simulation):
+        with engine.trial():
+            engine.load((node, *residents))
+            chosen = engine.decide(pod, preempt=False).node
+        if chosen:
+            yield Fix(text, chosen, _COST_OF_A_NODE, add_node=node)

@@ -1,0 +1,132 @@
+"""A scenario loaded into an engine, which every what-if question starts from."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from berth.engine import Engine, parse_config
+from berth.errors import InputError
+from berth.manifests.admission import Refusal
+from berth.manifests.documents import read_document
+from berth.manifests.scenario import Replica, Scenario
+from berth.model.pod import DEFAULT_SCHEDULER, Pod
+from berth.model.policy import Namespace
+from berth.model.workloads import WorkloadRef
+from berth.whatif import inputs
+from berth.whatif.inputs import Progress, Source
+
+if TYPE_CHECKING:
+    from berth.nodegroups.file import GroupFile
+    from berth.platforms.options import RegistryOptions
+
+_OWN_SCHEDULERS = (DEFAULT_SCHEDULER, "berth")
+_PODS_A_REPORT = 2000
+
+
+class Simulation:
+    """A cluster with manifests applied to it, ready for questions. No question changes it."""
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        engine: Engine,
+        *,
+        namespace: str | None = None,
+        groups: "GroupFile | None" = None,
+        images: "RegistryOptions | None" = None,
+        progress: Progress | None = None,
+    ) -> None:
+        self.scenario = scenario
+        self.engine = engine
+        self.namespace = namespace
+        self.groups = groups.groups if groups else ()
+        self.images = images
+        self.progress: Progress = progress or (lambda label, done, total: None)
+        self.image_notes: dict[str, tuple[str, ...]] = {}
+        """By pod, what its images rule out."""
+        self._warnings = [*scenario.warnings, *(groups.warnings if groups else ())]
+        engine.load((*scenario.nodes, *scenario.objects))
+        for start in range(0, len(scenario.pods), _PODS_A_REPORT):
+            engine.load(scenario.pods[start : start + _PODS_A_REPORT])
+            self.progress("Indexing pods", start, len(scenario.pods))
+        self.unplaced = self.inspected([pod for pod in scenario.pods if pod.unplaced])
+
+    def inspected(self, pods: list[Pod]) -> list[Pod]:
+        """Return the pods as `berth arch` would leave them, if images are to be read."""
+        if self.images is None or not pods:
+            return pods
+        from berth.whatif.images import inspect_pods
+
+        self.progress("Reading images", 0, 0)
+        namespaces = self.engine.cluster.catalog.all(Namespace)
+        found = inspect_pods(pods, self.scenario.nodes, self.images, namespaces=namespaces)
+        self.image_notes |= found.sentences
+        self._warnings += found.warnings
+        return found.pods
+
+    def more_replicas(self, workload: WorkloadRef) -> Iterator[Replica | Refusal]:
+        """Yield further pods of a workload without end, with the affinity that their images call for."""
+        added: Pod | None = None
+        for replica in self.scenario.more_replicas(workload):
+            if isinstance(replica, Refusal) or self.images is None:
+                yield replica
+                continue
+            added = added or self.inspected([replica.pod])[0]
+            yield Replica(
+                replace(replica.pod, spec=replace(replica.pod.spec, affinity=added.spec.affinity)), replica.storage
+            )
+
+    def subject(self) -> frozenset[str]:
+        """Return the pods that decide the outcome: those of the manifests, or failing those every unplaced one."""
+        if self.scenario.applied:
+            return frozenset(pod.key for pod in (*self.scenario.made, *(each.pod for each in self.scenario.refused)))
+        return frozenset(pod.key for pod in self.unplaced)
+
+    def warnings(self, subject: Iterable[Pod]) -> list[str]:
+        """Return where a pass could be false, for the inputs and for these pods."""
+        about_pods = (f"{self.scenario.workload_of(pod)} {caveat}" for pod in subject for caveat in self._caveats(pod))
+        return list(dict.fromkeys((*self._warnings, *about_pods)))
+
+    def is_served(self, pod: Pod) -> bool:
+        """Whether the engine has the very rules of the pod's scheduler."""
+        return pod.spec.scheduler_name in _OWN_SCHEDULERS or pod.spec.scheduler_name in self.engine.profiles
+
+    def _caveats(self, pod: Pod) -> Iterator[str]:
+        if pod.spec.scheduling_gates:
+            gates = ", ".join(gate.name for gate in pod.spec.scheduling_gates)
+            yield f"is gated by {gates}, and is judged as if released"
+        if pod.key in self.scenario.suspended:
+            yield "is suspended, and is judged as if resumed"
+        if not self.is_served(pod):
+            profile = self.engine.profile_for(pod).name
+            yield f"is for the scheduler {pod.spec.scheduler_name}, and is judged by the rules of {profile}"
+        for extender in self.engine.config.extenders:
+            if extender.interested_in(pod.spec):
+                yield f"is judged without the extender {extender.name}, which was not called"
+
+
+def load(
+    *sources: Source,
+    namespace: str | None = None,
+    scheduler_config: Source | None = None,
+    seed: int = 0,
+    kubeconfig: Source | None = None,
+    context: str | None = None,
+    offline: bool = False,
+) -> Simulation:
+    """Read files, folders and `-`. If they hold no Node, also read the kubeconfig's cluster, unless `offline`."""
+    engine = engine_for(scheduler_config, seed)
+    scenario = inputs.load(sources, namespace=namespace, kubeconfig=kubeconfig, context=context, offline=offline)
+    with inputs.collector_off():
+        return Simulation(scenario, engine, namespace=namespace)
+
+
+def engine_for(scheduler_config: Source | None, seed: int) -> Engine:
+    if scheduler_config is None:
+        return Engine(seed=seed)
+    try:
+        return Engine(parse_config(read_document(scheduler_config)), seed=seed)
+    except InputError as error:
+        raise error.within(file=os.fspath(scheduler_config)) from None
