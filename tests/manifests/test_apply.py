@@ -3,6 +3,8 @@ from itertools import islice
 import pytest
 
 from berth.errors import InputError
+from berth.manifests.quotas import headroom
+from berth.model.admission import ResourceQuota
 from berth.model.node import Taint
 from berth.model.policy import Namespace, PodDisruptionBudget
 from berth.model.volumes import PersistentVolume, PersistentVolumeClaim
@@ -244,6 +246,11 @@ def test_further_replicas_bring_their_claims_and_leave_the_scenario_alone():
 def quota(used="1", **spec):
     hard = {"hard": {"requests.cpu": "4"}}
     return served(thing("ResourceQuota", "q", spec=hard | spec, status={"used": {"requests.cpu": used}}))
+
+
+def test_a_quota_has_room_for_what_the_apply_leaves():
+    result = scenario(N1, quota("3"), *running_deployment("web", 1, cpu=2), deployment("web", 2, cpu="500m"))
+    assert headroom(of_kind(result, ResourceQuota)["q"], result.pods, result.made[0]) == {"requests.cpu": 4}
 
 
 ROLLOUT = deployment("r") | {"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout"}

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from berth.errors import InputError
 from berth.manifests import cautions, objects, templates
 from berth.manifests.admission import Admission, Refusal
-from berth.manifests.budgets import with_status
 from berth.manifests.controllers import invented_uid, next_job
 from berth.manifests.defaults import with_defaults
 from berth.manifests.inventory import Inventory, Manifest
@@ -20,11 +19,11 @@ from berth.manifests.kinds import KINDS
 from berth.manifests.reconcile import Running, pod_of, reconcile, replica_set_of, replicas, revision_of
 from berth.manifests.scenario import Change, Replica, Scenario, owner_of, top_owner
 from berth.manifests.storage import Storage
-from berth.model.admission import PriorityClass
+from berth.model.admission import PriorityClass, ResourceQuota
 from berth.model.meta import Object
 from berth.model.node import Node
 from berth.model.pod import Pod, PodStatus
-from berth.model.policy import BudgetStatus, Namespace, PodDisruptionBudget
+from berth.model.policy import Namespace, PodDisruptionBudget
 from berth.model.volumes import ClaimTemplate, PersistentVolume, PersistentVolumeClaim, StorageClass
 from berth.model.workloads import (
     CronJob,
@@ -91,8 +90,12 @@ class _Application:
         pods = (*(pod for key, pod in self._pods.items() if key not in made), *made.values())
         self._objects[PersistentVolumeClaim] = dict(self._storage.claims)
         self._objects[PersistentVolume] = dict(self._storage.volumes)
-        self._settle_budgets(pods)
+        self._objects[PodDisruptionBudget].update(objects.settled_budgets(self._manifests, pods))
         self._warnings += cautions.about_cluster(self._inventory, results, self._storage, self._objects)
+        for quota, excess in objects.settled_quotas(self._inventory.served, self._objects):
+            self._objects[ResourceQuota][quota.key] = quota
+            if excess:
+                self._warnings.append(cautions.OVER_QUOTA.format(quota.key, excess))
         used = {pod.namespace for pod in pods} | {name.namespace for name in self._workloads}
         self._objects[Namespace] = dict(objects.namespaces(self._of(Namespace), used))
         return Scenario(
@@ -136,16 +139,6 @@ class _Application:
         known = (obj for kind in KINDS if kind is not Pod for obj in self._objects[kind].values())
         unknown = (kind for kind in KINDS if kind.__name__ in self._inventory.unreadable)
         return Admission((*implied, *known), unknown=unknown)
-
-    def _settle_budgets(self, pods: tuple[Pod, ...]) -> None:
-        budgets = self._of(PodDisruptionBudget)
-        new = [each.obj for each in self._manifests if isinstance(each.obj, PodDisruptionBudget)]
-        by_namespace = defaultdict(list)
-        for pod in pods if new else ():
-            by_namespace[pod.namespace].append(pod)
-        for budget in new:
-            if budget.status == BudgetStatus():
-                budgets[budget.key] = with_status(budgets[budget.key], by_namespace[budget.namespace])
 
     def _apply_pod(self, manifest: Manifest, pod: Pod) -> None:
         name, served = WorkloadRef.of(pod), self._pods.get(pod.key)

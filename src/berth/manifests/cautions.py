@@ -1,14 +1,13 @@
 """Warnings for the cases in which a plan could pass and the real apply still fail. Pure."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from berth.manifests.admission import Refusal
 from berth.manifests.inventory import Inventory
-from berth.manifests.quotas import excess
+from berth.manifests.objects import Objects
 from berth.manifests.reconcile import pod_of
 from berth.manifests.storage import Storage
-from berth.model.admission import PriorityClass, ResourceQuota, RuntimeClass
+from berth.model.admission import PriorityClass, RuntimeClass
 from berth.model.labels import ZONE
 from berth.model.meta import Object
 from berth.model.node import Node
@@ -16,8 +15,6 @@ from berth.model.pod import Pod
 from berth.model.policy import Namespace
 from berth.model.volumes import PersistentVolumeClaim
 from berth.model.workloads import DaemonSet, Deployment, Job, StatefulSet, Workload
-
-Objects = Mapping[type[Object], Mapping[str, Object]]
 
 ONLY_PODS = (
     "the files hold its pods but not the workload itself, so only a change in images, labels, resources or "
@@ -27,6 +24,7 @@ REDACTED = (
     "a plan against a snapshot can't see a change in Secrets, environment values, commands or arguments; "
     "nothing else in the template differs, so its pods are taken to stay"
 )
+OVER_QUOTA = "ResourceQuota {} would be exceeded, so some pods would not be created: {}"
 LEFT_OUT = "the running template has {}, which the manifest leaves out; it is taken to stay, and so are the pods"
 
 
@@ -65,15 +63,13 @@ def about_cluster(
     if served[Namespace]:
         for name in sorted({pod_of(each).namespace for each in results} - after[Namespace].keys()):
             yield f"namespace {name} does not exist; it is planned as if it were created first, with no labels"
+    reasons = {each.reason for each in results if isinstance(each, Refusal)}
     for kind in (PriorityClass, RuntimeClass):
-        reasons = {each.reason for each in results if isinstance(each, Refusal)}
         if not (served[kind] or inventory.complete) and any(
             f"{kind.__name__} " in each and "found" in each for each in reasons
         ):
             yield f"the dump holds no {kind.__name__}; if the cluster has some, add `kubectl get {kind.PLURAL} -o json`"
     yield from _about_storage(inventory, storage, after[Node].values())
-    if results:
-        yield from _about_quotas(served, after)
 
 
 def _about_storage(inventory: Inventory, storage: Storage, nodes: Iterable[Object]) -> Iterator[str]:
@@ -86,20 +82,3 @@ def _about_storage(inventory: Inventory, storage: Storage, nodes: Iterable[Objec
                 f"StorageClass {name} binds immediately, so a new volume may be put in a zone where its pod does not "
                 "fit; it is planned as reachable from any node that the class allows"
             )
-
-
-def _about_quotas(before: Objects, after: Objects) -> Iterator[str]:
-    quotas = [each for each in after[ResourceQuota].values() if isinstance(each, ResourceQuota)]
-    old, new = (_by_namespace(objects) if quotas else {} for objects in (before, after))
-    for quota in quotas:
-        had, has = old.get(quota.namespace, []), new.get(quota.namespace, [])
-        if had != has and (over := excess(quota, had, has)):
-            yield f"ResourceQuota {quota.key} would be exceeded, so some pods would not be created: {over}"
-
-
-def _by_namespace(objects: Objects) -> dict[str, list[Pod | PersistentVolumeClaim]]:
-    found = defaultdict(list)
-    for obj in (*objects[Pod].values(), *objects[PersistentVolumeClaim].values()):
-        if isinstance(obj, Pod | PersistentVolumeClaim):
-            found[obj.namespace].append(obj)
-    return found

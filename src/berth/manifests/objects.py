@@ -1,19 +1,28 @@
 """Lays manifests that make no pods over the served objects, as `kubectl apply` would. Pure."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from berth.errors import InputError
+from berth.manifests.budgets import with_status
 from berth.manifests.inventory import Inventory, Manifest
+from berth.manifests.quotas import Counted, recounted
 from berth.model.admission import PriorityClass, ResourceQuota
 from berth.model.labels import NAMESPACE_NAME
 from berth.model.meta import Object, ObjectMeta
 from berth.model.node import Node
 from berth.model.pod import Pod
-from berth.model.policy import Namespace
+from berth.model.policy import BudgetStatus, Namespace, PodDisruptionBudget
 from berth.model.volumes import PersistentVolume, PersistentVolumeClaim, Phase
 from berth.model.workloads import WorkloadRef
+
+T = TypeVar("T", bound=Object)
+
+Objects = Mapping[type[Object], Mapping[str, Object]]
+"""By kind, then by key."""
 
 
 def distinct(inventory: Inventory, namespace: str, warnings: list[str]) -> list[Manifest]:
@@ -57,6 +66,35 @@ def overlaid(obj: Object, served: Object) -> Object:
     if isinstance(obj, ResourceQuota) and isinstance(served, ResourceQuota):
         return replace(obj, metadata=metadata, status=served.status)
     return replace(obj, metadata=metadata)
+
+
+def settled_budgets(manifests: Iterable[Manifest], pods: Iterable[Pod]) -> dict[str, PodDisruptionBudget]:
+    """Return the budgets among the manifests, with a status, unless their author wrote one."""
+    budgets = [each.obj for each in manifests if isinstance(each.obj, PodDisruptionBudget)]
+    homes = _by_namespace(pods if budgets else ())
+    return {each.key: with_status(each, homes[each.namespace]) for each in budgets if each.status == BudgetStatus()}
+
+
+def settled_quotas(before: Objects, after: Objects) -> Iterator[tuple[ResourceQuota, str]]:
+    """Yield each quota whose count changes, and how it is then exceeded, if it is."""
+
+    def counted(objects: Objects) -> Iterator[Counted]:
+        return (
+            obj for kind in (Pod, PersistentVolumeClaim) for obj in objects[kind].values() if isinstance(obj, Counted)
+        )
+
+    if quotas := [each for each in after[ResourceQuota].values() if isinstance(each, ResourceQuota)]:
+        old, new = _by_namespace(counted(before)), _by_namespace(counted(after))
+        for quota in quotas:
+            if old[quota.namespace] != new[quota.namespace]:
+                yield recounted(quota, old[quota.namespace], new[quota.namespace])
+
+
+def _by_namespace(objects: Iterable[T]) -> defaultdict[str, list[T]]:
+    found = defaultdict(list)
+    for obj in objects:
+        found[obj.namespace].append(obj)
+    return found
 
 
 def namespaces(known: dict[str, Namespace], used: Iterable[str]) -> dict[str, Namespace]:

@@ -3,12 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from berth.manifests.defaults import pod_total, spell
-from berth.model.admission import ResourceQuota
+from berth.model.admission import QuotaStatus, ResourceQuota
 from berth.model.pod import Pod, PodSpec
-from berth.model.quantity import milli
+from berth.model.quantity import ResourceList, milli
 from berth.model.selectors import Requirement
 from berth.model.volumes import PersistentVolumeClaim
+
+Counted = Pod | PersistentVolumeClaim
 
 _ONE = 1000
 _MUST_BE_STATED = ("cpu", "limits.cpu", "limits.memory", "memory", "requests.cpu", "requests.memory")
@@ -31,24 +35,33 @@ def unstated_resources(spec: PodSpec, quotas: Iterable[ResourceQuota]) -> Iterat
             return
 
 
-def excess(
-    quota: ResourceQuota,
-    before: Iterable[Pod | PersistentVolumeClaim],
-    after: Iterable[Pod | PersistentVolumeClaim],
-) -> str:
-    """Describe how the change of a namespace's pods and claims would exceed the quota, or return nothing."""
+def recounted(quota: ResourceQuota, before: Iterable[Counted], after: Iterable[Counted]) -> tuple[ResourceQuota, str]:
+    """Return the quota once its namespace's pods and claims have changed, and how that exceeds it, if it does."""
     old, new = _usage(quota, before), _usage(quota, after)
-    parts = []
+    used: ResourceList = {}
+    excess = []
     for key, hard in quota.spec.hard.items():
-        # The quota's own count also covers what a partial dump leaves out.
-        used = milli(quota.status.used[key]) if key in quota.status.used else old[key]
-        total = used + new[key] - old[key]
-        if total > max(used, milli(hard)):
-            parts.append(f"{key} would be {spell(key.rpartition('.')[2], total)} of {hard}")
-    return ", ".join(parts)
+        was = _used(quota, key, old)
+        total = max(0, was + new[key] - old[key])
+        used[key] = spell(key.rpartition(".")[2], total)
+        if total > max(was, milli(hard)):
+            excess.append(f"{key} would be {used[key]} of {hard}")
+    return replace(quota, status=QuotaStatus(used)), ", ".join(excess)
 
 
-def _usage(quota: ResourceQuota, objects: Iterable[Pod | PersistentVolumeClaim]) -> Counter[str]:
+def headroom(quota: ResourceQuota, present: Iterable[Pod], pod: Pod) -> dict[str, int]:
+    """For each resource of the quota that a pod uses, return how many more such pods it allows; negative if exceeded."""
+    counted, each = _usage(quota, present), _usage(quota, [pod])
+    hard = quota.spec.hard
+    return {key: (milli(hard[key]) - _used(quota, key, counted)) // each[key] for key in hard if each[key]}
+
+
+def _used(quota: ResourceQuota, key: str, counted: Counter[str]) -> int:
+    """The quota's own count also covers what a partial dump leaves out."""
+    return milli(quota.status.used[key]) if key in quota.status.used else counted[key]
+
+
+def _usage(quota: ResourceQuota, objects: Iterable[Counted]) -> Counter[str]:
     total: Counter[str] = Counter()
     by_spec: dict[int, Counter[str]] = {}
     for obj in objects:

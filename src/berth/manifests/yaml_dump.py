@@ -16,6 +16,7 @@ _SIMPLE = re.compile(rf'(?:({_WORD}):(?: |\Z))?(?:({_WORD}(?: {_WORD})*)|"([ !#-
 _START = re.compile(rb"( *)(- )?")
 _OPENS = re.compile(rb"[^\s\"'#|>].*:")
 _NOT_ALONE = re.compile(rb"\s|(?:[^\n]*?:\s+)?(?:[-?](?:\s|$)|[&*!#]|<<|[\[{].*[&*])|[^\n]*:[ \t]+$|$", re.DOTALL)
+_OTHER_BREAKS = re.compile("\r|\x85|\u2028|\u2029".encode())
 _CAPACITY = 200_000
 _LONGEST_KEY = 1000
 
@@ -122,7 +123,7 @@ def _joined(lines: list[bytes]) -> list[bytes]:
 
 def _unusual(line: bytes, column: int) -> tuple[str | None, Any]:
     """Have libyaml read one entry. Anchors and merges reach beyond it, so they are declined."""
-    if b"\r" in line or _NOT_ALONE.match(line, column):
+    if _OTHER_BREAKS.search(line) or _NOT_ALONE.match(line, column):
         raise _DeclinedError
 
     def decline(_: InputError) -> None:

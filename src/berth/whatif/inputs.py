@@ -13,6 +13,9 @@ from berth.manifests.apply import apply
 from berth.manifests.documents import opened
 from berth.manifests.inventory import Inventory
 from berth.manifests.scenario import Scenario
+from berth.model.meta import Object
+from berth.model.pod import Pod
+from berth.model.workloads import Workload
 
 Source = str | os.PathLike[str]
 
@@ -33,7 +36,7 @@ def load(
     progress: Progress | None = None,
 ) -> Scenario:
     """Read files, folders and `-`. If they hold no Node, also read the kubeconfig's cluster, unless `offline`."""
-    with _collector_off():
+    with collector_off():
         inventory, read, home = gather(
             sources, namespace=namespace, kubeconfig=kubeconfig, context=context, offline=offline, progress=progress
         )
@@ -51,13 +54,13 @@ def gather(
 ) -> tuple[Inventory, list[str], str]:
     """Return the objects, what they were read from, and the namespace for manifests that name none."""
     inventory = Inventory()
-    with _collector_off():
+    with collector_off():
         names = [str(each) for each in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
         if names.count("-") > 1:
             raise InputError("can be read only once", file=_STANDARD_INPUT)
         for empty in [name for name in names if not _read_source(inventory, name, progress)]:
             # A failed `helm template` prints nothing, and a plan of nothing would pass.
-            if not inventory.manifests:
+            if not any(_makes_pods(each.obj) for each in inventory.manifests):
                 raise InputError("holds no Kubernetes objects", file=_label(empty))
             inventory.warnings.append(f"{_label(empty)}: holds no Kubernetes objects")
         read = [_described(inventory, name) for name in names]
@@ -83,6 +86,10 @@ def _read_source(inventory: Inventory, source: str, progress: Progress | None) -
         with nullcontext(sys.stdin.buffer) if file == "-" else opened(file) as stream:
             found += inventory.add_file(_Reporting(stream, label, progress) if progress else stream, label)
     return found > 0
+
+
+def _makes_pods(obj: Object) -> bool:
+    return isinstance(obj, Workload) or (isinstance(obj, Pod) and obj.unplaced)
 
 
 def _described(inventory: Inventory, name: str) -> str:
@@ -129,7 +136,7 @@ class _Reporting:
 
 
 @contextmanager
-def _collector_off() -> Iterator[None]:
+def collector_off() -> Iterator[None]:
     """Reading makes no cycles, and the collector would take most of the time."""
     was_on = gc.isenabled()
     gc.disable()
