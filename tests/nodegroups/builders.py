@@ -101,7 +101,7 @@ def scan(groups, *documents, clouds=None, histories=None, fit=True, now=NOW, con
     engine = Engine(config)
     engine.load(cluster)
     before = {each.name: set(map(id, engine.pods_on(each.name))) for each in engine.nodes()}, engine.nodes()
-    census = Census(groups, engine.nodes(), [each for each in cluster if isinstance(each, Pod)])
+    census = Census(groups, [each for each in cluster if isinstance(each, Pod)])
     standings = survey(groups, engine.nodes(), census.pods_on, now, clouds, histories or {})
     result = decide(census, standings, now, engine if fit else None, Daemons.among(cluster))
     assert before == ({each.name: set(map(id, engine.pods_on(each.name))) for each in engine.nodes()}, engine.nodes())

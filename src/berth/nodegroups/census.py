@@ -1,8 +1,7 @@
-"""The nodes and pods of a cluster, with sums kept up to date, so that a scan never walks the running pods."""
+"""The pods of a cluster, with sums kept up to date, so that a scan never walks the running pods."""
 
 from collections.abc import Iterable, Sequence
 
-from berth.model.node import Node
 from berth.model.pod import Pod
 from berth.nodegroups.group import NodeGroup
 from berth.nodegroups.membership import Membership, is_daemon
@@ -12,10 +11,9 @@ _NOTHING = Total()
 
 
 class Census:
-    def __init__(self, groups: Sequence[NodeGroup], nodes: Iterable[Node] = (), pods: Iterable[Pod] = ()) -> None:
+    def __init__(self, groups: Sequence[NodeGroup], pods: Iterable[Pod] = ()) -> None:
         self.groups = tuple(groups)
         self.membership = Membership(groups)
-        self.nodes = {node.name: node for node in nodes}
         self.waiting: dict[str, Pod] = {}
         """The pods that want a node now, by key. A gated pod does not, and a DaemonSet's wants only its own."""
         self.requested: dict[str, dict[tuple[str, ...], Total]] = {}
@@ -26,12 +24,6 @@ class Census:
 
     def pods_on(self, node: str) -> Iterable[Pod]:
         return self._bound.get(node, {}).values()
-
-    def node_changed(self, old: Node | None, new: Node | None) -> None:
-        if new:
-            self.nodes[new.name] = new
-        elif old:
-            self.nodes.pop(old.name, None)
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old and not old.finished:

@@ -58,7 +58,7 @@ class GrowthPlan:
 def plan_growth(engine: Engine, scenario: Scenario, groups: Sequence[NodeGroup], now: float) -> GrowthPlan:
     """Decide as a first scan would. The engine holds the scenario with no pod placed yet, and is left as it is."""
     daemons = Daemons.among(scenario.objects)
-    census = Census(groups, scenario.nodes, (pod for pod in scenario.pods if pod.key not in scenario.suspended))
+    census = Census(groups, (pod for pod in scenario.pods if pod.key not in scenario.suspended))
     standings = survey(groups, scenario.nodes, census.pods_on, now)
     scan = decide(census, standings, now, engine, daemons)
     fit = scan.fit

@@ -1,0 +1,102 @@
+"""Calls to AWS from the event loop: credentials, paging and throttling."""
+
+import asyncio
+import os
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from berth.autoscaler.provider import CloudError
+from berth.errors import InputError
+
+try:
+    import boto3
+    import botocore.session
+    from botocore.config import Config
+    from botocore.credentials import AssumeRoleCredentialFetcher, DeferredRefreshableCredentials
+    from botocore.exceptions import BotoCoreError, ClientError
+    from botocore.parsers import ResponseParserError
+except ImportError:
+    raise InputError("the AWS provider needs boto3: install kube-berth[aws]") from None
+
+_THROTTLED = frozenset({"Throttling", "ThrottlingException", "RequestLimitExceeded", "RequestThrottled"})
+_ATTEMPTS = 6
+
+
+class AwsError(CloudError):
+    def __init__(self, message: str, code: str = "") -> None:
+        """With no `code`, AWS gave no answer."""
+        super().__init__(message, retryable=not code or code in _THROTTLED)
+        self.code = code
+
+
+class Aws:
+    """The region, the credentials and the endpoints come from the SDK's usual variables and files."""
+
+    def __init__(self, role_arn: str = "", *, first_retry: float = 0.5) -> None:
+        self.fence: Callable[[], None] = lambda: None
+        """Called before each write; it raises if this replica may no longer lead."""
+        self._first_retry = first_retry
+        try:
+            session = _session(role_arn)
+            # The SDK would also repeat a call whose answer was lost, and a repeated termination shrinks a group twice.
+            config = Config(retries={"total_max_attempts": 1}, connect_timeout=10, read_timeout=60)
+            self._clients = {service: session.client(service, config=config) for service in ("autoscaling", "ec2")}
+        except BotoCoreError as error:
+            raise InputError(f"cannot set up the AWS client: {error}") from None
+
+    async def call(self, service: str, operation: str, **parameters: Any) -> Any:
+        """Make one call. It is repeated only when AWS says that it was throttled, and so did nothing."""
+        attempt = 1
+        while True:
+            if not operation.startswith("describe_"):
+                self.fence()
+            try:
+                return await asyncio.to_thread(getattr(self._clients[service], operation), **parameters)
+            except (BotoCoreError, ResponseParserError) as error:
+                raise AwsError(f"{service} {operation}: {error}") from None
+            except ClientError as error:
+                code = error.response.get("Error", {}).get("Code", "")
+                if code not in _THROTTLED or attempt == _ATTEMPTS:
+                    raise AwsError(str(error), code) from None
+            await asyncio.sleep(self._first_retry * 2**attempt * random.uniform(0.25, 0.5))
+            attempt += 1
+
+    async def pages(self, service: str, operation: str, key: str, **parameters: Any) -> list[Any]:
+        items = []
+        while True:
+            page = await self.call(service, operation, **parameters)
+            items += page[key]
+            if not page.get("NextToken"):
+                return items
+            parameters["NextToken"] = page["NextToken"]
+
+    async def instances(self, filters: Mapping[str, Sequence[str]]) -> list[Any]:
+        """Find instances by filter, because asking by ID fails the whole call if one of them is not known yet."""
+        wanted = [{"Name": name, "Values": values} for name, values in filters.items()]
+        reservations = await self.pages("ec2", "describe_instances", "Reservations", Filters=wanted)
+        return [instance for reservation in reservations for instance in reservation["Instances"]]
+
+
+def batches(items: Sequence[str], size: int) -> Iterator[list[str]]:
+    return (list(items[start : start + size]) for start in range(0, len(items), size))
+
+
+def _session(role_arn: str) -> Any:
+    # The Go SDK, and so Escalator's deployments, name the region in AWS_REGION, which boto3 does not read.
+    region = os.environ.get("AWS_REGION") or None
+    own = botocore.session.get_session()
+    if region:
+        own.set_config_variable("region", region)
+    if not role_arn:
+        return boto3.Session(botocore_session=own)
+    source = own.get_credentials()
+    if source is None:
+        raise InputError(f"found no AWS credentials with which to assume {role_arn}")
+    # Trust policies may name Escalator's session prefix.
+    name = {"RoleSessionName": f"atlassian-escalator-{time.time_ns()}"}
+    fetcher = AssumeRoleCredentialFetcher(own.create_client, source, role_arn, extra_args=name)
+    assumed = botocore.session.get_session()
+    assumed._credentials = DeferredRefreshableCredentials(fetcher.fetch_credentials, "assume-role")
+    return boto3.Session(botocore_session=assumed, region_name=region)

@@ -1,0 +1,114 @@
+"""Growing by EC2 Fleet: launch all the instances or none, wait until they run, and attach them to the group."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from berth.autoscaler.aws_api import Aws, AwsError, batches
+from berth.autoscaler.provider import CloudError
+from berth.kube.logs import log
+from berth.nodegroups.group import NodeGroup
+
+ESCALATOR_TAG = {"Key": "k8s.io/atlassian-escalator/enabled", "Value": "true"}
+FLEET_TAG = "kube-berth.io/fleet-of"
+"""Names the Auto Scaling group that an instance was launched for, so that a crash before attaching cannot lose it."""
+
+_IDS_PER_ATTACH = 20
+_IDS_PER_STATUS = 100
+_IDS_PER_TERMINATE = 1000
+_POLL_INTERVAL = 1.0
+
+
+async def grow(aws: Aws, group: NodeGroup, asg: Any, count: int) -> None:
+    reply = await aws.call("ec2", "create_fleet", **_request(group, asg, count))
+    unattached = [each for launched in reply.get("Instances", ()) for each in launched["InstanceIds"]]
+    if not unattached:
+        errors = sorted({f"{each.get('ErrorCode')}: {each.get('ErrorMessage')}" for each in reply.get("Errors", ())})
+        raise CloudError("; ".join(["the fleet launched no instance", *errors]))
+    try:
+        await _wait_until_running(aws, unattached, group.aws.fleet_instance_ready_timeout)
+        await _attach(aws, group, unattached)
+    except CloudError:
+        for batch in batches(unattached, _IDS_PER_TERMINATE):
+            await aws.call("ec2", "terminate_instances", InstanceIds=batch)
+        raise
+
+
+async def attach_leftovers(aws: Aws, group: NodeGroup, asg: Any) -> None:
+    """Attach what an earlier leader launched just before it died. An older instance was detached on purpose."""
+    tagged = await aws.instances(
+        {f"tag:{FLEET_TAG}": [asg["AutoScalingGroupName"]], "instance-state-name": ["pending", "running"]}
+    )
+    attached = {each["InstanceId"] for each in asg["Instances"]}
+    leftovers = [
+        each["InstanceId"]
+        for each in tagged
+        if each["InstanceId"] not in attached
+        and time.time() - each["LaunchTime"].timestamp() < group.max_node_provision_time
+    ]
+    if leftovers:
+        log.info("Attaching the instances of an interrupted fleet", node_group=group.name, instances=len(leftovers))
+        await _wait_until_running(aws, leftovers, group.aws.fleet_instance_ready_timeout)
+        await _attach(aws, group, leftovers)
+
+
+def _request(group: NodeGroup, asg: Any, count: int) -> dict[str, Any]:
+    options = group.aws
+    subnets = [{"SubnetId": each.strip()} for each in asg.get("VPCZoneIdentifier", "").split(",") if each.strip()]
+    if not subnets:
+        raise CloudError("the Auto Scaling group has no subnets to launch a fleet in")
+    types = [{"InstanceType": each} for each in options.instance_type_overrides] or [{}]
+    template = {
+        "LaunchTemplateId": options.launch_template_id,
+        "Version": options.launch_template_version or "$Default",
+    }
+    tags = [{"ResourceType": "instance", "Tags": [{"Key": FLEET_TAG, "Value": asg["AutoScalingGroupName"]}]}]
+    if options.resource_tagging:
+        tags.append({"ResourceType": "fleet", "Tags": [ESCALATOR_TAG]})
+    all_or_none = {"MinTargetCapacity": count, "SingleInstanceType": True}
+    return {
+        "Type": "instant",
+        "TerminateInstancesWithExpiration": False,
+        "TargetCapacitySpecification": {"TotalTargetCapacity": count, "DefaultTargetCapacityType": options.lifecycle},
+        "SpotOptions" if options.lifecycle == "spot" else "OnDemandOptions": all_or_none,
+        "LaunchTemplateConfigs": [
+            {"LaunchTemplateSpecification": template, "Overrides": [each | kind for each in subnets for kind in types]}
+        ],
+        "TagSpecifications": tags,
+    }
+
+
+async def _wait_until_running(aws: Aws, instances: Sequence[str], timeout: float) -> None:
+    deadline = time.monotonic() + timeout
+    starting = set(instances)
+    while True:
+        for batch in batches(sorted(starting), _IDS_PER_STATUS):
+            starting -= await _running(aws, batch)
+        if not starting:
+            return
+        if time.monotonic() >= deadline:
+            raise CloudError(f"{len(starting)} of the fleet's instances were not running after {timeout:g}s")
+        await asyncio.sleep(_POLL_INTERVAL)
+
+
+async def _running(aws: Aws, instances: list[str]) -> set[str]:
+    try:
+        statuses = await aws.pages(
+            "ec2", "describe_instance_status", "InstanceStatuses", InstanceIds=instances, IncludeAllInstances=True
+        )
+    except AwsError as error:
+        if error.code != "InvalidInstanceID.NotFound":  # EC2 does not know a new instance everywhere at once.
+            raise
+        return set()
+    return {each["InstanceId"] for each in statuses if each["InstanceState"]["Name"] == "running"}
+
+
+async def _attach(aws: Aws, group: NodeGroup, unattached: list[str]) -> None:
+    """Attach the instances, which raises the desired capacity. After a fault, the list holds those that are left."""
+    while unattached:
+        batch = unattached[:_IDS_PER_ATTACH]
+        await aws.call(
+            "autoscaling", "attach_instances", AutoScalingGroupName=group.cloud_provider_group_name, InstanceIds=batch
+        )
+        del unattached[: len(batch)]

@@ -1,0 +1,150 @@
+"""The scan loop: read the cloud, decide for all the groups at once, and let each group's scaler act."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from berth.autoscaler import metrics
+from berth.autoscaler.permissions import DAEMON_KINDS, PERMISSIONS
+from berth.autoscaler.provider import Provider
+from berth.autoscaler.scaler import Scaler
+from berth.engine import Engine, SchedulerConfig
+from berth.errors import BerthError
+from berth.kube.access import missing
+from berth.kube.context import Context
+from berth.kube.errors import ApiError
+from berth.kube.lease import LEASES
+from berth.kube.logs import log
+from berth.live.cluster import LiveCluster
+from berth.nodegroups.census import Census
+from berth.nodegroups.decision import Decision, Scan, decide
+from berth.nodegroups.group import CloudGroup, NodeGroup
+from berth.nodegroups.standing import survey
+from berth.nodegroups.templates import Daemons
+
+_REPEAT_AFTER = 1800.0
+"""The server keeps an event for an hour, and a pod may wait for longer."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    groups: Sequence[NodeGroup]
+    provider: Callable[[Context], Provider]
+    lease_namespace: str
+    lease_name: str
+    """A group is no Kubernetes object, so its events are recorded on the Lease, held or not."""
+    scan_interval: float = 60.0
+    dry_mode: bool = False
+    fit: bool = True
+    scheduler_config: SchedulerConfig | None = None
+
+
+async def run(context: Context, settings: Settings) -> None:
+    autoscaler = Autoscaler(context, settings)
+    await context.synced()
+    if not settings.dry_mode:
+        with suppress(ApiError):
+            if lacking := await missing(context.client, PERMISSIONS):
+                log.warning("Permissions are missing", missing="; ".join(map(str, lacking)))
+    while True:
+        started = time.monotonic()
+        await autoscaler.scan()
+        await asyncio.sleep(max(settings.scan_interval - (time.monotonic() - started), 0))
+
+
+class Autoscaler:
+    def __init__(self, context: Context, settings: Settings, clock: Callable[[], float] = time.time) -> None:
+        self._context = context
+        self._settings = settings
+        self._clock = clock
+        self._provider = settings.provider(context)
+        self.live = LiveCluster(context.client, Engine(settings.scheduler_config), extra=DAEMON_KINDS).start(context)
+        self._census = Census(settings.groups)
+        self.live.pods.on_change(self._census.pod_changed)
+        metadata = {"namespace": settings.lease_namespace, "name": settings.lease_name}
+        anchor = {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": metadata}
+        self._scalers = {
+            group.name: Scaler(
+                group, self._provider, context.client, context.events, anchor, dry=settings.dry_mode or group.dry_mode
+            )
+            for group in settings.groups
+        }
+        self._unreadable: list[str] = []
+        self._told: dict[str, tuple[str, float]] = {}
+        """By UID, what each hopeless pod was last told, and when."""
+
+    async def scan(self) -> None:
+        if self._is_stale():
+            return
+        await asyncio.gather(*(scaler.prepare() for scaler in self._scalers.values()))
+        clouds = await self._describe()
+        if self._is_stale():
+            return
+        now = self._clock()
+        with metrics.DECIDING.time():
+            scan = self._decide(clouds, now)
+        self._tell_hopeless(scan.fit.hopeless if scan.fit else {}, now)
+        await asyncio.gather(*(self._apply(each, now) for each in scan.decisions))
+        metrics.SCANS.inc()
+
+    def _is_stale(self) -> bool:
+        if problem := self.live.problem:
+            log.warning("Skipping a scan, because the cache may be out of date", problem=problem)
+            metrics.SKIPPED.inc()
+        return problem is not None
+
+    async def _describe(self) -> dict[str, CloudGroup]:
+        try:
+            states = await self._provider.describe(self._settings.groups)
+        except BerthError as error:
+            states = dict.fromkeys(self._scalers, error)
+        for name, state in states.items():
+            if isinstance(state, BerthError):
+                self._scalers[name].report_fault("CloudUnreadable", "Leaving the group alone", state)
+        return {name: state for name, state in states.items() if isinstance(state, CloudGroup)}
+
+    def _decide(self, clouds: Mapping[str, CloudGroup], now: float) -> Scan:
+        histories = {name: scaler.history for name, scaler in self._scalers.items()}
+        census = self._census
+        standings = survey(census.groups, self.live.nodes.values(), census.pods_on, now, clouds, histories)
+        scan = None
+        if self._can_fit():
+            daemons = Daemons.among(each for kind in DAEMON_KINDS for each in self.live.store(kind).values())
+            try:
+                scan = decide(census, standings, now, self.live.engine, daemons)
+            except Exception:  # A user's plugin may raise anything.
+                log.exception("Trying pods on nodes failed, so this scan goes by totals alone")
+        metrics.FIT.set(scan is not None)
+        return scan or decide(census, standings, now)
+
+    def _can_fit(self) -> bool:
+        if not self._settings.fit:
+            return False
+        before, self._unreadable = self._unreadable, sorted(self.live.unavailable)
+        if self._unreadable and self._unreadable != before:
+            log.warning("Going by totals alone", missing=f"list and watch on {', '.join(self._unreadable)}")
+        elif before and not self._unreadable:
+            log.info("Trying pending pods on nodes again")
+        return not self._unreadable
+
+    def _tell_hopeless(self, hopeless: Mapping[str, str], now: float) -> None:
+        metrics.HOPELESS.set(len(hopeless))
+        told = {}
+        for key, why in hopeless.items():
+            pod = self._census.waiting[key]
+            said, when = self._told.get(pod.metadata.uid, ("", now))
+            if said != why or now - when > _REPEAT_AFTER:
+                when = now
+                log.info("Adding no node for a pod", pod=key, reason=why)
+                self._context.events.record(pod, "NotTriggerScaleUp", why, warning=True)
+            told[pod.metadata.uid] = why, when
+        self._told = told
+
+    async def _apply(self, decision: Decision, now: float) -> None:
+        try:
+            await self._scalers[decision.name].apply(decision, now)
+        except Exception:
+            metrics.FAULTS.labels(decision.name).inc()
+            log.exception("A group's scan failed", node_group=decision.name)

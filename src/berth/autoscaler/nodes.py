@@ -1,0 +1,53 @@
+"""The calls that change a Node or empty it."""
+
+from collections.abc import Callable
+
+from berth.kube.client import Client
+from berth.kube.errors import Conflict, NotFound, TooManyRequests
+from berth.model.node import Node
+from berth.model.pod import Pod
+
+_ATTEMPTS = 5
+
+
+async def change_taints(client: Client, node: Node, change: Callable[[Node], Node]) -> Node | None:
+    """Give the node the taints that `change` gives it, and return it as it then is, or None if it has gone.
+
+    A patch replaces the whole list, so it is made only if the node is as it was read, and else worked out again.
+    """
+    current: Node | None = node
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        if current is None or current.metadata.uid != node.metadata.uid:
+            break
+        taints = change(current).spec.taints
+        try:
+            return await client.patch(Node, node.key, {"spec": {"taints": taints}}, unchanged=current)
+        except NotFound:
+            break
+        except Conflict:
+            if not attempts_left:
+                raise
+            current = await client.find(Node, node.key)
+    return None
+
+
+async def pods_on(client: Client, node: Node) -> list[Pod]:
+    """Read from the server, never from a cache: a pod may have been bound a moment ago."""
+    return await client.list(Pod, fields=f"spec.nodeName={node.name}")
+
+
+async def evict(client: Client, pod: Pod) -> str | None:
+    """Ask for a pod's eviction. Return the server's reason if a PodDisruptionBudget forbids it for now."""
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name, "namespace": pod.namespace},
+        "deleteOptions": {"preconditions": {"uid": pod.metadata.uid}},
+    }
+    try:
+        await client.post(Pod, pod.key, "eviction", eviction)
+    except (NotFound, Conflict):
+        pass  # It has gone already.
+    except TooManyRequests as error:
+        return str(error)
+    return None

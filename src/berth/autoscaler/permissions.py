@@ -1,0 +1,30 @@
+"""What `berth autoscaler` must be allowed to do, beside holding its Lease."""
+
+from berth.autoscaler.clusterapi_objects import API_GROUP, KINDS
+from berth.kube.access import EVENT_PERMISSION, Permission, allow
+from berth.live import cluster
+from berth.model.admission import LimitRange
+from berth.model.node import Node
+from berth.model.pod import Pod
+from berth.model.workloads import DaemonSet
+
+DAEMON_KINDS = (DaemonSet, LimitRange)
+"""What gives the DaemonSets' share of a new node."""
+
+READ_PERMISSIONS = cluster.permissions(DAEMON_KINDS)
+"""All that a dry run needs."""
+
+PERMISSIONS: tuple[Permission, ...] = (
+    *READ_PERMISSIONS,
+    allow(Node, "get", "patch", "delete", why="tainting and removing nodes"),
+    allow(Pod, "create", subresource="eviction", why="emptying a node after the hard grace period"),
+    EVENT_PERMISSION,
+)
+
+CLUSTER_API_PERMISSIONS: tuple[Permission, ...] = (
+    *(Permission(API_GROUP, f"{kind.lower()}s", ("list",), why="finding groups") for kind in KINDS),
+    *(Permission(API_GROUP, f"{kind.lower()}s/scale", ("get", "update"), why="resizing groups") for kind in KINDS),
+    Permission(API_GROUP, "machines", ("list", "patch"), why="choosing which machines go"),
+    Permission(f"infrastructure.{API_GROUP}", "*", ("get",), why="the size of a machine, for a group at zero"),
+)
+"""With `--cloud-provider clusterapi`, in the management cluster."""

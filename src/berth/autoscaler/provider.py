@@ -1,0 +1,42 @@
+"""What the autoscaler needs from a cloud."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+from berth.errors import BerthError
+from berth.model.node import Node
+from berth.nodegroups.group import CloudGroup, NodeGroup
+
+
+class CloudError(BerthError):
+    """A cloud refused a call or could not be reached. Unless it is `retryable`, a failed scale-up starts a backoff."""
+
+    def __init__(self, message: str, *, retryable: bool = False) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+
+
+class Provider(ABC):
+    """Calls for one group never overlap; calls for different groups may."""
+
+    name: str
+    """The `cloud_provider` label of the metrics."""
+
+    @abstractmethod
+    async def describe(self, groups: Sequence[NodeGroup]) -> Mapping[str, CloudGroup | BerthError]:
+        """Return each group's state, or why it could not be read, by the group's name. This writes nothing."""
+
+    async def prepare(self, group: NodeGroup) -> None:  # noqa: B027 - most providers have nothing to do
+        """Called once, before a group is first changed: finish what an earlier leader left undone."""
+
+    @abstractmethod
+    async def grow(self, group: NodeGroup, target: int, count: int) -> None:
+        """Raise the group's target by `count`, from the `target` that `describe` gave."""
+
+    @abstractmethod
+    async def remove(self, group: NodeGroup, nodes: Sequence[Node]) -> Mapping[str, bool | BerthError]:
+        """Terminate exactly these nodes' machines, and lower the target by as many.
+
+        Calling it again for a node must not lower the target again. By node name, return True if the machine is
+        gone or certain to go, False if that is not certain yet, or why it stays.
+        """

@@ -1,0 +1,214 @@
+"""Carries out one group's decisions, and says why it does."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from berth.autoscaler import metrics
+from berth.autoscaler.nodes import change_taints, evict, pods_on
+from berth.autoscaler.provider import Provider
+from berth.errors import BerthError
+from berth.kube.client import Client
+from berth.kube.events import EventRecorder
+from berth.kube.logs import log
+from berth.kube.resources import Json
+from berth.model.meta import Object
+from berth.model.node import Node
+from berth.nodegroups.decision import Decision
+from berth.nodegroups.group import NodeGroup
+from berth.nodegroups.history import History
+from berth.nodegroups.marks import REMOVING_TAINT, is_sealed, tainted, time_or, untainted
+from berth.nodegroups.removal import Action, Verdict, judge
+from berth.nodegroups.standing import Standing
+
+_MOST_POD_EVENTS = 20
+"""How many of the pods behind one scale-up are told of it."""
+
+
+class Scaler:
+    def __init__(
+        self, group: NodeGroup, provider: Provider, client: Client, events: EventRecorder, anchor: Json, *, dry: bool
+    ) -> None:
+        """Events about the whole group are recorded on `anchor`. A `dry` scaler writes nothing, anywhere."""
+        self.group = group
+        self.dry = dry
+        self.history = History()
+        self._provider = provider
+        self._client = client
+        self._events = events
+        self._anchor = anchor
+        self._prepared = dry
+        self._known_nodes: set[str] | None = None
+        self._log = log.bind(node_group=group.name, **({"dry_mode": True} if dry else {}))
+
+    async def prepare(self) -> None:
+        if not self._prepared:
+            with self._reporting("PrepareFailed", "Cannot prepare the group"):
+                await self._provider.prepare(self.group)
+                self._prepared = True
+
+    def report_fault(self, reason: str, message: str, error: BerthError, about: Node | None = None) -> None:
+        metrics.FAULTS.labels(self.group.name).inc()
+        self._say(reason, message, str(error), about, warning=True)
+
+    async def apply(self, decision: Decision, now: float) -> None:
+        """A step that fails is reported, and stops no other. The next scan decides afresh."""
+        standing = decision.standing
+        self._measure(decision, now)
+        if standing.unreadable:
+            return
+        self._log.info(
+            "Scanned",
+            nodes=len(standing.nodes),
+            untainted=len(standing.untainted),
+            pods=decision.demand.requested.count,
+            delta=decision.delta,
+            reason=decision.reason,
+        )
+        self._report_holds(decision)
+        for node in standing.sick:
+            await self._taint(node, "it is not Ready, and older than unhealthy_node_grace_period", now)
+        for node in decision.untaint:
+            await self._untaint(node, decision.reason)
+        if decision.add:
+            await self._grow(decision, now)
+        await self._reap(decision, now)
+        for node in decision.taint:
+            await self._taint(node, decision.reason, now)
+
+    def _measure(self, decision: Decision, now: float) -> None:
+        standing, history = decision.standing, self.history
+        metrics.publish(decision, self._provider.name, history.last_added)
+        if history.locked_at is not None and not standing.locked:
+            metrics.LOCK_DURATION.labels(self.group.name).observe(now - history.locked_at)
+            history.locked_at = None
+        if not standing.cloud:
+            return
+        machines = standing.cloud.machines
+        matched = {node.spec.provider_id: node for node in standing.nodes if node.spec.provider_id in machines}
+        for key in matched.keys() - self._known_nodes if self._known_nodes is not None else ():
+            if launched := machines[key].launched:
+                lag = time_or(matched[key].metadata.creation_timestamp, now) - launched
+                metrics.REGISTRATION_LAG.labels(self.group.name).observe(max(lag, 0))
+        self._known_nodes = set(matched)
+
+    def _report_holds(self, decision: Decision) -> None:
+        standing = decision.standing
+        if standing.overdue:
+            why = f"{standing.overdue} of the nodes asked for have not registered within max_node_provision_time"
+            self._say("NodesOverdue", "Preferring other groups", why, warning=True)
+        if decision.held:
+            self._say("ScaleUpHeld", "Not growing as far as needed", decision.reason, warning=True)
+
+    async def _taint(self, node: Node, why: str, now: float) -> None:
+        with self._reporting("TaintFailed", "Cannot taint the node", node):
+            if self.dry:
+                self.history.pretended[node.name] = now
+            elif not await change_taints(self._client, node, lambda each: tainted(each, self.group.taint_effect, now)):
+                return
+            metrics.TAINTS.labels(self.group.name).inc()
+            self._say("Tainted", "Tainted the node", why, node)
+
+    async def _untaint(self, node: Node, why: str) -> None:
+        with self._reporting("UntaintFailed", "Cannot untaint the node", node):
+            if self.dry:
+                self.history.pretended[node.name] = None
+            elif not await change_taints(self._client, node, lambda each: untainted(untainted(each), REMOVING_TAINT)):
+                return
+            metrics.UNTAINTS.labels(self.group.name).inc()
+            self._say("Untainted", "Untainted the node", why, node)
+
+    async def _grow(self, decision: Decision, now: float) -> None:
+        assert decision.standing.cloud
+        target = decision.standing.cloud.target
+        try:
+            if not self.dry:
+                await self._provider.grow(self.group, target, decision.add)
+        except BerthError as error:
+            # A rival writer or a lost answer says nothing about the cloud's capacity.
+            if not error.retryable:
+                self.history.failed(now)
+            self.report_fault("ScaleUpFailed", "Cannot grow the group", error)
+            return
+        self.history.grew(decision.add, now)
+        metrics.LOCK.labels(self.group.name).set(1)
+        why = f"from {target} to {target + decision.add} nodes: {decision.reason}"
+        self._say("ScaledUp", "Grew the group", why)
+        pods = [pod for node in decision.growth.new[decision.standing.booting :] for pod in node.pods]
+        for pod in () if self.dry else pods[:_MOST_POD_EVENTS]:
+            self._events.record(pod, "TriggeredScaleUp", f"Node group {self.group.name} grows {why}")
+
+    async def _reap(self, decision: Decision, now: float) -> None:
+        going: list[tuple[Node, Verdict]] = []
+        for node, verdict in decision.due:
+            if not self.dry:
+                with self._reporting("RemovalFailed", "Cannot remove the node", node):
+                    if confirmed := await self._confirm(node, verdict, decision.standing, now):
+                        going.append(confirmed)
+            elif verdict.action in (Action.EVICT, Action.REMOVE):
+                self._say("Removed", "Would remove the node", verdict.reason, node)
+        if going:
+            with self._reporting("RemovalFailed", "Cannot remove nodes"):
+                await self._remove(going)
+
+    async def _confirm(
+        self, node: Node, cached: Verdict, standing: Standing, now: float
+    ) -> tuple[Node, Verdict] | None:
+        """Seal a node and judge it again from a live read. Return it if its machine may go now."""
+        machine = standing.cloud and standing.cloud.machines.get(node.spec.provider_id)
+        if machine and machine.leaving and is_sealed(node):
+            return node, Verdict(Action.REMOVE, "its machine is being terminated")
+        verdict = cached
+        if cached.action in (Action.EVICT, Action.REMOVE):
+            sealed = await change_taints(
+                self._client, node, lambda each: tainted(each, "NoSchedule", now, REMOVING_TAINT)
+            )
+            if sealed is None:
+                return None
+            node, verdict = sealed, judge(sealed, await pods_on(self._client, sealed), self.group, now)
+        if verdict.action is Action.REMOVE:
+            return node, verdict
+        if verdict.action is Action.EVICT:
+            await self._evict(node, verdict)
+            return None
+        if is_sealed(node):
+            await change_taints(self._client, node, lambda each: untainted(each, REMOVING_TAINT))
+        self._say("Kept", "Keeping the node", verdict.reason or "a live read shows that it is not due", node)
+        return None
+
+    async def _evict(self, node: Node, verdict: Verdict) -> None:
+        for pod in verdict.pods:
+            if refusal := await evict(self._client, pod):
+                self._say("EvictionRefused", "Keeping the node", f"pod {pod.key}: {refusal}", node, warning=True)
+            else:
+                metrics.PODS_EVICTED.labels(self.group.name).inc()
+                self._say("Evicted", "Evicted the pod", f"node {node.name} is past the hard grace period", pod)
+
+    async def _remove(self, going: Sequence[tuple[Node, Verdict]]) -> None:
+        outcomes = await self._provider.remove(self.group, [node for node, _ in going])
+        for node, verdict in going:
+            outcome = outcomes[node.name]
+            with self._reporting("RemovalFailed", "Cannot remove the node", node):
+                if isinstance(outcome, BerthError):
+                    raise outcome
+                if not outcome:
+                    self._say("Removing", "Asked for the node's machine to go", verdict.reason, node)
+                elif await self._client.delete(Node, node.key, uid=node.metadata.uid):
+                    metrics.PODS_EVICTED.labels(self.group.name).inc(len(verdict.pods))
+                    self._say("Removed", "Removed the node", verdict.reason, node)
+
+    @contextmanager
+    def _reporting(self, reason: str, message: str, node: Node | None = None) -> Iterator[None]:
+        try:
+            yield
+        except BerthError as error:
+            if reason == "RemovalFailed":
+                metrics.DELETE_ERRORS.labels(self.group.name, node.name if node else "").inc()
+            self.report_fault(reason, message, error, node)
+
+    def _say(self, reason: str, message: str, why: str, about: Object | None = None, *, warning: bool = False) -> None:
+        fields: dict[str, Any] = {type(about).__name__.lower(): about.key} if about else {}
+        (self._log.warning if warning else self._log.info)(message, **fields, reason=why)
+        if not self.dry:
+            text = f"{message} (node group {self.group.name}): {why}"
+            self._events.record(about or self._anchor, reason, text, warning=warning)

@@ -1,0 +1,59 @@
+"""A cloud for the sandbox. Its machines are the Node objects themselves, which the simulated kubelet serves."""
+
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from berth.autoscaler.provider import CloudError, Provider
+from berth.errors import BerthError
+from berth.kube.client import Client
+from berth.model.node import Node
+from berth.model.policy import Namespace
+from berth.nodegroups.group import CloudGroup, Declared, Machine, NodeGroup
+from berth.nodegroups.standing import MOST_NODES
+from berth.sandbox.control_plane import SANDBOX_LABEL
+from berth.sandbox.nodes import node_document
+
+
+class SandboxProvider(Provider):
+    name = "sandbox"
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    async def describe(self, groups: Sequence[NodeGroup]) -> Mapping[str, CloudGroup | BerthError]:
+        if SANDBOX_LABEL not in (await self._client.get(Namespace, "kube-system")).metadata.labels:
+            raise CloudError(f"{self._client.connection} is not a sandbox, and must not be given simulated nodes")
+        nodes = await self._client.list(Node)
+        states = {}
+        for group in groups:
+            machines = {node.spec.provider_id: Machine() for node in nodes if _is_in(node, group)}
+            size = node_document("", resources=group.template.allocatable)["status"]["allocatable"]
+            states[group.name] = CloudGroup(0, MOST_NODES, len(machines), machines, Declared(allocatable=size))
+        return states
+
+    async def grow(self, group: NodeGroup, target: int, count: int) -> None:
+        template = group.template
+        stem = re.sub("[^a-z0-9]+", "-", group.name.lower())[:40].strip("-") or "node"
+        for _ in range(count):
+            name = f"{stem}-{secrets.token_hex(3)}"
+            spec = {"providerID": _prefix(group) + name, "taints": msgspec.to_builtins(template.taints)}
+            labels = template.labels | {group.label_key: group.label_value}
+            await self._client.create(
+                Node, node_document(name, labels=labels, resources=template.allocatable, spec=spec)
+            )
+
+    async def remove(self, group: NodeGroup, nodes: Sequence[Node]) -> Mapping[str, bool | BerthError]:
+        # The autoscaler goes on to delete each Node, and that is all there is of the machine.
+        stranger = CloudError(f"the sandbox did not make the node for {group.cloud_provider_group_name}")
+        return {node.name: _is_in(node, group) or stranger for node in nodes}
+
+
+def _prefix(group: NodeGroup) -> str:
+    return f"sandbox:///{group.cloud_provider_group_name}/"
+
+
+def _is_in(node: Node, group: NodeGroup) -> bool:
+    return node.spec.provider_id.startswith(_prefix(group))
