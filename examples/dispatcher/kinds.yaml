@@ -1,0 +1,26 @@
+# Further kinds of job for `berth dispatcher --kinds FILE`. Job and JobSet are built in.
+version: 1
+kinds:
+  - apiVersion: kubeflow.org/v1
+    kind: PyTorchJob
+    managedBy:
+      path: spec.runPolicy.managedBy
+      value: kueue.x-k8s.io/multikueue # Kubeflow accepts no other.
+    suspend: spec.runPolicy.suspend
+    pods:
+      - path: spec.pytorchReplicaSpecs.*
+  - apiVersion: ray.io/v1
+    kind: RayJob
+    managedBy:
+      value: kueue.x-k8s.io/multikueue # Nor does KubeRay.
+    pods:
+      - path: spec.rayClusterSpec.headGroupSpec
+        name: head
+      - path: spec.rayClusterSpec.workerGroupSpecs.*
+        name: groupName
+    finish:
+      path: status.jobDeploymentStatus
+      succeeded: [Complete]
+      failed: [Failed, ValidationFailed]
+    stoppedStatus:
+      jobDeploymentStatus: Suspended

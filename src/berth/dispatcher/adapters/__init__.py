@@ -1,0 +1,1 @@
+"""What the dispatcher needs to know about each kind of job."""

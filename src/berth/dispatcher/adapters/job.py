@@ -1,0 +1,140 @@
+"""batch/v1 Job. The API server holds its status to strict rules, which a verbatim copy would break."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from berth.dispatcher.adapters.base import Adapter, PodSet
+from berth.dispatcher.documents import Document, documents, drop, get, true_condition
+from berth.dispatcher.protocol import Outcome
+from berth.dispatcher.record import Record
+from berth.kube.resources import Json
+
+_OUTCOMES = {
+    "Complete": Outcome.SUCCEEDED,
+    "Failed": Outcome.FAILED,
+    "SuccessCriteriaMet": Outcome.SUCCEEDING,
+    "FailureTarget": Outcome.FAILING,
+}
+_VERBATIM = ("active", "ready", "terminating", "completedIndexes", "failedIndexes")
+_FORERUNNERS = {"Complete": "SuccessCriteriaMet", "Failed": "FailureTarget"}
+_GENERATED_LABELS = (
+    "controller-uid",
+    "batch.kubernetes.io/controller-uid",
+    "job-name",
+    "batch.kubernetes.io/job-name",
+)
+_MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
+_COMPLETIONS_FOLLOW = "kueue.x-k8s.io/job-completions-equal-parallelism"
+
+
+def pods_at_once(spec: Json) -> int:
+    parallelism: int = get(spec, "parallelism", 1)
+    return min(parallelism, int(get(spec, "completions", parallelism)))
+
+
+def is_indexed(spec: Json) -> bool:
+    return spec.get("completionMode") == "Indexed"
+
+
+def _without_generated_labels(labels: Json) -> Json:
+    return {key: value for key, value in labels.items() if key not in _GENERATED_LABELS}
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobAdapter(Adapter):
+    def pod_sets(self, job: Document) -> list[PodSet]:
+        return [PodSet("main", pods_at_once(job.spec), job.spec["template"], indexed=is_indexed(job.spec))]
+
+    def outcome(self, job: Document) -> Outcome:
+        return next((outcome for name, outcome in _OUTCOMES.items() if true_condition(job.status, name)), Outcome.OPEN)
+
+    def failed_pods(self, job: Document) -> int:
+        return int(job.status.get("failed", 0))
+
+    def has_run_pods(self, copy: Document) -> bool:
+        return any(copy.status.get(counter) for counter in ("ready", "succeeded", "failed"))
+
+    def resized(self, job: Document, counts: Mapping[str, int]) -> Document:
+        annotations = dict(job.metadata.annotations)
+        if annotations.pop(_MIN_PARALLELISM, None) is None or "main" not in counts:
+            return job
+        fields = ("parallelism", "completions") if annotations.get(_COMPLETIONS_FOLLOW) == "true" else ("parallelism",)
+        spec = job.spec | dict.fromkeys(fields, counts["main"])
+        return replace(job, metadata=replace(job.metadata, annotations=annotations), spec=spec)
+
+    def copy_of(self, job: Document, record: Record, workload: str) -> Json:
+        copy = super().copy_of(job, record, workload)
+        if not job.spec.get("manualSelector"):
+            drop(copy, "spec.selector")
+            for metadata in (copy["metadata"], copy["spec"]["template"]["metadata"]):
+                metadata["labels"] = _without_generated_labels(metadata["labels"])
+        return copy
+
+    def mirrored(self, job: Document, copy: Document, record: Record) -> Json:
+        stored, remote = job.status, copy.status
+        if self.suspended(copy) and not self.outcome(copy).decided:
+            return stored
+        status = {key: value for key, value in remote.items() if key in _VERBATIM}
+        # Each attempt counts from zero, and the stored counters may never fall.
+        for counter, before in (("succeeded", 0), ("failed", record.failed_before)):
+            if count := max(stored.get(counter, 0), before + remote.get(counter, 0)):
+                status[counter] = count
+        if start := stored.get("startTime") or remote.get("startTime"):
+            status["startTime"] = start
+        # Suspension on the worker is the dispatcher's doing, and says nothing about this job.
+        conditions = {each["type"]: each for each in remote.get("conditions", ()) if each["type"] != "Suspended"}
+        for each in stored.get("conditions", ()):
+            if each["type"] in _OUTCOMES and each["status"] == "True":
+                conditions[each["type"]] = each
+            elif each["type"] == "Suspended":
+                conditions["Suspended"] = _suspension(each, self.suspended(job), remote.get("startTime"))
+        return _consistent(status, conditions, remote.get("completionTime"))
+
+    def at_rest(self, job: Document, now: str) -> Json:
+        outcome = self.outcome(job)
+        if outcome.final:
+            return job.status
+        status = _without_pods(job.status)
+        conditions = {each["type"]: each for each in status.pop("conditions", ())}
+        if outcome.decided:
+            final = "Complete" if outcome.good else "Failed"
+            conditions[final] = conditions[_FORERUNNERS[final]] | {"type": final, "lastTransitionTime": now}
+        elif self.suspended(job) or "Suspended" in conditions:
+            conditions["Suspended"] = _suspension(conditions.get("Suspended"), self.suspended(job), now)
+            if self.suspended(job):
+                # While it is set, the template's node selector and tolerations cannot be edited.
+                status.pop("startTime", None)
+        return _consistent(status, conditions, None)
+
+
+def _without_pods(status: Json) -> Json:
+    counted = {key: 0 for key in ("ready", "terminating") if key in status}
+    return {key: value for key, value in status.items() if key != "active"} | counted
+
+
+def _suspension(condition: Json | None, suspended: bool, when: str | None) -> Json:
+    if condition and (condition["status"] == str(suspended) or when is None):
+        return condition
+    reason, message = ("JobSuspended", "Job suspended") if suspended else ("JobResumed", "Job resumed")
+    times = {"lastProbeTime": when, "lastTransitionTime": when}
+    return {"type": "Suspended", "status": str(suspended), "reason": reason, "message": message, **times}
+
+
+def _consistent(status: Json, conditions: dict[str, Json], completed: str | None) -> Json:
+    """Put the conditions in, with all that the API server demands of a finished Job."""
+    for final, forerunner in _FORERUNNERS.items():
+        if conditions.get(final, {}).get("status") != "True":
+            continue
+        ending = conditions.pop(final)
+        conditions.setdefault(forerunner, ending | {"type": forerunner})
+        conditions[final] = ending
+        ended = completed or ending["lastTransitionTime"]
+        status = {"startTime": ended} | _without_pods(status)
+        if final == "Complete":
+            status["completionTime"] = max(ended, status["startTime"])  # Two workers' clocks may disagree.
+    return status | {"conditions": list(conditions.values())} if conditions else status
+
+
+JOB = JobAdapter(resource=documents("batch/v1", "Job", "jobs"), local_controller="kubernetes.io/job-controller")

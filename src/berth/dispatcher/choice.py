@@ -1,0 +1,58 @@
+"""Chooses one job's worker: the first on which its pods fit, else the first that could grow until they do."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from berth.dispatcher.room import Obstacle, Stages
+from berth.dispatcher.vetting import Prospect
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    prospect: Prospect
+    stages: Stages
+
+
+def choose(
+    prospects: Iterable[Prospect], obstacles: dict[str, Obstacle], *, most_room: bool, last: tuple[str, ...], now: float
+) -> Choice | None:
+    """`prospects` are in order of preference, with those in `last` at the end. Each that fails gets an obstacle."""
+    offers: Iterable[tuple[Prospect, list[Stages]]] = _offers(prospects, obstacles, now)
+    if most_room:
+        offers = sorted(offers, key=lambda offer: (offer[0].session.name in last, -_spare(*offer)))
+    failed = []
+    for prospect, variants in offers:
+        problem = ""
+        for stages in variants:
+            if not (misfit := prospect.session.room.misfit(stages)):
+                return Choice(prospect, stages)
+            problem = problem or misfit
+        failed.append((prospect, variants, problem))
+    for prospect, variants, _ in failed:
+        for stages in variants:
+            if prospect.session.room.fits_once_grown(stages, now):
+                return Choice(prospect, stages)
+    for prospect, variants, problem in failed:
+        session = prospect.session
+        lasting = [session.room.lasting_misfit(stages, now) for stages in variants]
+        obstacle = (
+            Obstacle(f"can never fit: {lasting[0]}", True) if all(lasting) else Obstacle(f"no room now: {problem}")
+        )
+        obstacles[session.name] = session.room.known_misfits(now)[prospect.likeness] = obstacle
+    return None
+
+
+def _offers(
+    prospects: Iterable[Prospect], obstacles: dict[str, Obstacle], now: float
+) -> Iterator[tuple[Prospect, list[Stages]]]:
+    for prospect in prospects:
+        variants = prospect.session.room.known_misfits(now).get(prospect.likeness) or prospect.variants()
+        if isinstance(variants, Obstacle):
+            obstacles[prospect.session.name] = variants
+        else:
+            yield prospect, variants
+
+
+def _spare(prospect: Prospect, variants: list[Stages]) -> int:
+    """Room is counted in pods like the job's last: its workers, where it has a leader too."""
+    return max((prospect.session.room.spare(stages[0][-1]) for stages in variants if stages and stages[0]), default=0)

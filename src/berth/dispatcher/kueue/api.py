@@ -1,0 +1,43 @@
+"""Kueue's objects, read alike in v1beta1 and v1beta2."""
+
+from berth.dispatcher.documents import Document, documents, find, get, true_condition
+from berth.kube.resources import Json
+
+GROUP = "kueue.x-k8s.io"
+VERSIONS = (f"{GROUP}/v1beta2", f"{GROUP}/v1beta1")
+"""The first that a cluster serves is used."""
+
+WORKLOADS = documents(VERSIONS[0], "Workload", "workloads")
+LOCAL_QUEUES = documents(VERSIONS[0], "LocalQueue", "localqueues")
+CLUSTER_QUEUES = documents(VERSIONS[0], "ClusterQueue", "clusterqueues", namespaced=False)
+FLAVORS = documents(VERSIONS[0], "ResourceFlavor", "resourceflavors", namespaced=False)
+CHECKS = documents(VERSIONS[0], "AdmissionCheck", "admissionchecks", namespaced=False)
+CONFIGS = documents(VERSIONS[0], "MultiKueueConfig", "multikueueconfigs", namespaced=False)
+CLUSTERS = documents(VERSIONS[0], "MultiKueueCluster", "multikueueclusters", namespaced=False)
+
+PENDING, READY, RETRY, REJECTED = "Pending", "Ready", "Retry", "Rejected"
+
+
+def holds(obj: Document, condition: str) -> bool:
+    return true_condition(obj.status, condition) is not None
+
+
+def check_entries(workload: Document) -> list[Json]:
+    return [entry for _, entry in find(workload.status, "admissionChecks.*")]
+
+
+def assignments(workload: Document) -> list[Json]:
+    return [entry for _, entry in find(workload.status, "admission.podSetAssignments.*")]
+
+
+def queue_checks(cluster_queue: Document) -> dict[str, bool]:
+    """Return the queue's checks, each with whether it is only for some flavors."""
+    plain = {name: False for _, name in find(cluster_queue.spec, "admissionChecks.*")}
+    rules = find(cluster_queue.spec, "admissionChecksStrategy.admissionChecks.*")
+    return plain | {rule.get("name", ""): bool(rule.get("onFlavors")) for _, rule in rules}
+
+
+def kubeconfig_place(cluster: Document) -> tuple[str, str] | None:
+    """Return the `locationType` and `location`; None for a cluster that is given by a ClusterProfile."""
+    place = get(cluster.spec, "clusterSource.kubeConfig") or get(cluster.spec, "kubeConfig")
+    return (place.get("locationType") or "Secret", place["location"]) if place and place.get("location") else None

@@ -1,0 +1,112 @@
+"""What the dispatcher says of its AdmissionChecks and clusters, and which queues it will serve. Pure."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from berth.dispatcher.documents import Document, find, get
+from berth.dispatcher.kueue.api import CONFIGS, GROUP, queue_checks
+from berth.dispatcher.names import OWN_NAME, QUEUE_NAME, STOCK_NAME
+from berth.kube.resources import Json
+
+
+class Lookup(Protocol):
+    def get(self, key: str, /) -> Document | None: ...
+
+
+class Verdict(NamedTuple):
+    """A condition, less its times."""
+
+    type: str
+    status: bool
+    reason: str
+    message: str
+
+
+QUEUE_RULES = (
+    Verdict("SingleInstanceInClusterQueue", True, "MultiKueue", "only one dispatching check may be in a ClusterQueue"),
+    Verdict("FlavorIndependent", True, "MultiKueue", "the check cannot be applied to only some flavors"),
+)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Kueue's configuration on the manager."""
+
+    controller_name: str = OWN_NAME
+    checks: Lookup = field(default_factory=dict[str, Document])
+    configs: Lookup = field(default_factory=dict[str, Document])
+    cluster_queues: Lookup = field(default_factory=dict[str, Document])
+    local_queues: Lookup = field(default_factory=dict[str, Document])
+
+    def controller_of(self, check_name: str) -> str:
+        check = self.checks.get(check_name)
+        return str(check.spec.get("controllerName", "")) if check else ""
+
+    def is_own(self, check_name: str) -> bool:
+        return self.controller_of(check_name) == self.controller_name
+
+    def clusters_of(self, check_name: str) -> tuple[tuple[str, ...], str]:
+        """Return the check's clusters in order of preference, or else what is wrong with it."""
+        check = self.checks.get(check_name)
+        parameters = get(check.spec, "parameters", {}) if check else {}
+        if (parameters.get("apiGroup"), parameters.get("kind")) != (GROUP, CONFIGS.kind):
+            return (), f"spec.parameters must name a {CONFIGS.kind} of {GROUP}"
+        config = self.configs.get(parameters.get("name", ""))
+        if config is None:
+            return (), f"there is no {CONFIGS.kind} named {parameters.get('name', '')}"
+        return tuple(dict.fromkeys(name for _, name in find(config.spec, "clusters.*"))), ""
+
+    def dispatching(self, check_names: Iterable[str]) -> list[str]:
+        """Return those that would each send the job somewhere."""
+        return [
+            name for name in check_names if self.controller_of(name) in (self.controller_name, OWN_NAME, STOCK_NAME)
+        ]
+
+    def queue_problem(self, cluster_queue: str) -> str:
+        """Say which rule the queue breaks. Kueue itself applies these only to checks with its own name."""
+        queue = self.cluster_queues.get(cluster_queue)
+        checks = queue_checks(queue) if queue else {}
+        own = [name for name in checks if self.is_own(name)]
+        if own and len(several := self.dispatching(checks)) > 1:
+            return f"ClusterQueue {cluster_queue} has more than one dispatching check: {', '.join(several)}"
+        if own and checks[own[0]]:
+            return f"ClusterQueue {cluster_queue} applies the check {own[0]} to only some flavors"
+        return ""
+
+    def serves(self, namespace: str, labels: Mapping[str, str]) -> bool:
+        """Whether a job with these labels goes to a queue that has one of the dispatcher's checks."""
+        local = self.local_queues.get(f"{namespace}/{labels.get(QUEUE_NAME, '')}")
+        queue = self.cluster_queues.get(local.spec.get("clusterQueue", "")) if local else None
+        return queue is not None and any(map(self.is_own, queue_checks(queue)))
+
+
+def activity(clusters: tuple[str, ...], problem: str, connected: Mapping[str, bool]) -> Verdict:
+    """Return a check's `Active` condition. A cluster that is not in `connected` does not exist."""
+    if problem:
+        return Verdict("Active", False, "BadConfig", problem)
+    groups = {
+        "missing clusters": [name for name in clusters if name not in connected],
+        "inactive clusters": [name for name in clusters if connected.get(name) is False],
+    }
+    trouble = "; ".join(f"{title}: {', '.join(names)}" for title, names in groups.items() if names)
+    if not any(connected.get(name) for name in clusters):
+        return Verdict("Active", False, "NoUsableClusters", trouble or "no clusters are listed")
+    if trouble:
+        return Verdict("Active", True, "SomeActiveClusters", trouble)
+    return Verdict("Active", True, "Active", "every cluster is connected")
+
+
+def with_verdicts(obj: Document, verdicts: Iterable[Verdict], now: str) -> list[Json] | None:
+    """Return the object's conditions with these among them, or None if they are there already."""
+    before = {condition["type"]: condition for _, condition in find(obj.status, "conditions.*")}
+    after = dict(before)
+    for verdict in verdicts:
+        old = before.get(verdict.type, {})
+        same = old.get("status") == str(verdict.status)
+        after[verdict.type] = verdict._asdict() | {
+            "status": str(verdict.status),
+            "observedGeneration": obj.metadata.generation,
+            "lastTransitionTime": old.get("lastTransitionTime", now) if same else now,
+        }
+    return None if after == before else list(after.values())

@@ -1,0 +1,129 @@
+"""What the dispatcher follows on the manager."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from berth.dispatcher.adapters.base import Adapter
+from berth.dispatcher.cache import Cache
+from berth.dispatcher.documents import Document, put
+from berth.dispatcher.kueue import api
+from berth.dispatcher.kueue.checks import Setup
+from berth.dispatcher.kueue.entrance import Entrance, entrance, rejection
+from berth.dispatcher.record import Record, read_record
+from berth.dispatcher.settings import Settings
+from berth.errors import InputError
+from berth.kube.context import Context
+from berth.kube.resources import Json, Resource
+from berth.model.admission import PriorityClass
+from berth.model.meta import Object
+
+
+class JobKey(NamedTuple):
+    kind: str
+    """As `jobs.batch`."""
+    key: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key}"
+
+
+class Tracked(NamedTuple):
+    """A job as it stands."""
+
+    adapter: Adapter
+    job: Document
+    record: Record
+
+    @property
+    def key(self) -> JobKey:
+        return JobKey(str(self.adapter.resource), self.job.key)
+
+
+def start_cache(context: Context, resource: Resource[Document], *, labels: str = "") -> Cache:
+    cache = Cache(context.client, resource, labels=labels)
+    context.start(cache)
+    return cache
+
+
+def about(resource: Resource[Document], obj: Object) -> Json:
+    """Return the subject of an event."""
+    metadata = {"name": obj.name, "namespace": obj.namespace, "uid": obj.metadata.uid}
+    return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata}
+
+
+class Manager:
+    def __init__(self, context: Context, settings: Settings) -> None:
+        self.client = context.client
+        self.origin = settings.origin
+        self.adapters = {str(adapter.resource): adapter for adapter in settings.adapters}
+        self.jobs = {
+            kind: Cache(context.client, adapter.resource, transform=partial(_trimmed, adapter))
+            for kind, adapter in self.adapters.items()
+        }
+        for cache in self.jobs.values():
+            context.start(cache)
+        self.priority_classes = context.informer(PriorityClass, optional=True)
+        self.workloads = start_cache(context, api.WORKLOADS)
+        self.checks = start_cache(context, api.CHECKS)
+        self.configs = start_cache(context, api.CONFIGS)
+        self.clusters = start_cache(context, api.CLUSTERS)
+        self.cluster_queues = start_cache(context, api.CLUSTER_QUEUES)
+        self.setup = Setup(settings.controller_name, self.checks, self.configs, self.cluster_queues)
+        self._owned = self.workloads.index(lambda each: [each.controller.uid] if each.controller else [])
+
+    def tracked(self, key: JobKey) -> Tracked | None:
+        """Raises InputError for a record that cannot be read."""
+        job = self.jobs[key.kind].latest(key.key)
+        return Tracked(self.adapters[key.kind], job, read_record(job, self.origin)) if job else None
+
+    def keys(self) -> list[JobKey]:
+        return [JobKey(kind, key) for kind, cache in self.jobs.items() for key in cache]
+
+    def all_tracked(self) -> Iterator[Tracked]:
+        """Yield the jobs whose records are this dispatcher's."""
+        for key in self.keys():
+            try:
+                found = self.tracked(key)
+            except InputError:
+                continue
+            if found and found.record.origin == self.origin:
+                yield found
+
+    def workload_of(self, job: Document) -> Document | None:
+        """Kueue replaces a job's Workload when the job is edited, and the old one may linger."""
+        owned = self._owned[job.metadata.uid]
+        newest = max(owned, key=lambda each: (_is_live(each), each.metadata.creation_timestamp or ""), default=None)
+        return self.workloads.latest(newest.key) if newest else None
+
+    def owner_of(self, workload: Document) -> JobKey | None:
+        """Return the key of the Workload's job, if it is of a kind that has an adapter."""
+        if owner := workload.controller:
+            for kind, adapter in self.adapters.items():
+                if (owner.api_version.rpartition("/")[0], owner.kind) == (adapter.resource.group, adapter.name):
+                    return JobKey(kind, f"{workload.namespace}/{owner.name}")
+        return None
+
+    def entrance(self, tracked: Tracked) -> Entrance:
+        has_kueue = self.workloads.available or len(self.workloads) > 0
+        return entrance(tracked.job, tracked.adapter, self.workload_of(tracked.job), self.setup if has_kueue else None)
+
+    def priority(self, class_name: str) -> int:
+        classes = self.priority_classes
+        if class_name:
+            return found.value if (found := classes.get(class_name)) else 0
+        return min((each.value for each in classes.values() if each.global_default), default=0)
+
+
+def _is_live(workload: Document) -> bool:
+    return not workload.terminating and not api.holds(workload, "Finished")
+
+
+def _trimmed(adapter: Adapter, job: Document) -> Document:
+    """No field selector can pick jobs by `managedBy`, so keep little of those that are somebody else's."""
+    if not rejection(job, adapter):
+        return job
+    body = put({}, adapter.managed_by_path, adapter.manager_of(job))
+    return Document(replace(job.metadata, annotations={}, labels={}), body["spec"])

@@ -1,0 +1,68 @@
+"""The least that the dispatcher needs on the manager and on a worker."""
+
+from berth.dispatcher.fleet import Secret
+from berth.dispatcher.kueue import api
+from berth.dispatcher.names import STOCK_NAME
+from berth.dispatcher.overview import CONFIG_MAPS
+from berth.dispatcher.references import CONFIG_MAPS as MOUNTED_CONFIG_MAPS
+from berth.dispatcher.references import SECRETS, SERVICE_ACCOUNTS
+from berth.dispatcher.session import ADMISSION_KINDS, IDENTITY
+from berth.dispatcher.settings import Settings
+from berth.kube.access import EVENT_PERMISSION, READ, Permission, allow
+from berth.kube.lease import LEASES
+from berth.kube.webhook_server import webhook_permissions
+from berth.live.cluster import permissions as live_permissions
+from berth.model.admission import PriorityClass
+from berth.model.policy import Namespace
+from berth.model.workloads import DaemonSet
+from berth.platforms.cluster import platform_permissions
+
+
+def manager_permissions(settings: Settings, *, kueue: bool = True) -> list[Permission]:
+    """Besides its Lease. It creates and deletes no job there."""
+    namespace, _, name = settings.summary_key.partition("/")
+    needed = [
+        EVENT_PERMISSION,
+        allow(PriorityClass, *READ, why="the order of waiting jobs"),
+        allow(Secret, *READ, namespace=settings.secrets_namespace, why="workers' kubeconfigs"),
+        allow(CONFIG_MAPS, "create", "patch", namespace=namespace, names=[name], why="`berth dispatcher status`"),
+    ]
+    for adapter in settings.adapters:
+        needed.append(allow(adapter.resource, *READ, "get", "patch", why="the record and the finalizer"))
+        needed.append(allow(adapter.resource, "patch", subresource="status", why="mirroring status"))
+    if kueue:
+        read = (api.WORKLOADS, api.CHECKS, api.CONFIGS, api.CLUSTERS, api.CLUSTER_QUEUES)
+        written = (api.WORKLOADS, api.CHECKS, *[api.CLUSTERS] * (settings.controller_name == STOCK_NAME))
+        needed += [allow(kind, *READ, why="being an admission check") for kind in read]
+        needed += [allow(kind, "patch", subresource="status", why="being an admission check") for kind in written]
+    if settings.webhook:
+        needed += [allow(api.LOCAL_QUEUES, *READ, why="the webhook"), *webhook_permissions(settings.webhook)]
+    return needed
+
+
+def worker_permissions(settings: Settings, *, kueue: bool = True) -> list[Permission]:
+    """For the user in a worker's kubeconfig. Without a `get` on what pods mount, it is taken to be there."""
+    needed = [
+        allow(Namespace, "get", names=[IDENTITY], why="the cluster's health and identity"),
+        *live_permissions((*ADMISSION_KINDS, *[DaemonSet] * bool(settings.node_groups))),
+        *(
+            allow(kind, "get", why="whether a job can start")
+            for kind in (SECRETS, MOUNTED_CONFIG_MAPS, SERVICE_ACCOUNTS)
+        ),
+    ]
+    copied = [adapter.resource for adapter in settings.adapters] + [api.WORKLOADS] * kueue
+    needed += [allow(kind, *READ, "get", "create", "patch", "delete", why="running jobs") for kind in copied]
+    if kueue:
+        needed += [
+            allow(kind, *READ, why="its flavors") for kind in (api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.FLAVORS)
+        ]
+    return needed + (platform_permissions(settings.registry, templates=True) if settings.registry else [])
+
+
+def removal_permissions(settings: Settings) -> list[Permission]:
+    """For `berth dispatcher remove-finalizers`."""
+    namespace, _, name = settings.summary_key.partition("/")
+    own = [
+        allow(kind, "get", namespace=namespace, names=[name], why="whether it runs") for kind in (LEASES, CONFIG_MAPS)
+    ]
+    return own + [allow(each.resource, "list", "get", "patch", why="the finalizer") for each in settings.adapters]

@@ -1,0 +1,57 @@
+"""Puts the dispatcher together."""
+
+import asyncio
+from collections.abc import Awaitable
+from functools import partial
+
+from berth.dispatcher import summary, webhook
+from berth.dispatcher.driver import Driver
+from berth.dispatcher.fleet import Fleet
+from berth.dispatcher.kueue.loops import KueueLoops
+from berth.dispatcher.manager import Manager
+from berth.dispatcher.names import STOCK_NAME
+from berth.dispatcher.placer import Placer
+from berth.dispatcher.session import Session
+from berth.dispatcher.settings import Settings
+from berth.dispatcher.sweeper import Sweeper
+from berth.kube.context import Context
+from berth.kube.logs import log
+
+
+async def run(settings: Settings, context: Context) -> None:
+    if settings.controller_name == STOCK_NAME:
+        log.warning("Serving MultiKueue's checks: Kueue's MultiKueue feature gate must be off, or both will dispatch")
+        if not settings.limits.worker_lost:
+            log.warning(
+                "MultiKueue's 15-minute default does not apply: a job on an unreachable worker is held. "
+                "To move such jobs, at the risk of two copies, pass --worker-lost-timeout 15m"
+            )
+    if settings.webhook:
+        await webhook.serve(context, settings, settings.webhook)
+    await context.lead(partial(_lead, settings))
+
+
+async def _lead(settings: Settings, context: Context) -> None:
+    manager = Manager(context, settings)
+    fleet = Fleet(context, settings, manager)
+    placer = Placer(manager, fleet, most_room=settings.most_room)
+    driver = Driver(context, settings, manager, fleet, placer)
+
+    def serve(session: Session) -> Awaitable[None]:
+        placer.restore(session)
+        session.on_news = placer.wake
+        session.context.spawn(Sweeper(manager, session, settings.gc_interval).run())
+        return driver.serve(session)
+
+    await context.synced()
+    fleet.start(serve)
+    KueueLoops(context, manager, fleet).start()
+    context.spawn(summary.publish(settings.summary_key, manager, fleet))
+    context.spawn(summary.count_jobs(manager))
+    driver.start()
+    # Priority means nothing until every job that waits has been queued.
+    for _ in range(100):
+        if not driver.queue:
+            break
+        await asyncio.sleep(0.05)
+    await placer.run()

@@ -1,0 +1,36 @@
+"""How the dispatcher is set up. Periods are seconds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from berth.dispatcher.adapters.base import Adapter
+from berth.dispatcher.adapters.config import BUILT_IN
+from berth.dispatcher.names import OWN_NAME
+from berth.dispatcher.protocol import Limits
+from berth.kube.webhook import WebhookOptions
+from berth.model.meta import Labels
+from berth.nodegroups.group import NodeGroup
+from berth.platforms.options import RegistryOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    workers: Mapping[str, str] = field(default_factory=dict)
+    """Each one's kubeconfig, in order of preference."""
+    worker_labels: Mapping[str, Labels] = field(default_factory=dict)
+    node_groups: Mapping[str, tuple[NodeGroup, ...]] = field(default_factory=dict)
+    adapters: tuple[Adapter, ...] = BUILT_IN
+    most_room: bool = False
+    registry: RegistryOptions | None = None
+    """None inspects no images."""
+    webhook: WebhookOptions | None = None
+    origin: str = "berth"
+    controller_name: str = OWN_NAME
+    secrets_namespace: str = "kube-system"
+    kubeconfig_folder: str = "/etc/multikueue/kubeconfigs"
+    summary_key: str = "kube-system/berth-dispatcher"
+    """The ConfigMap that tells `berth dispatcher status` about the workers."""
+    limits: Limits = field(default_factory=Limits)
+    worker_timeout: float = 10.0
+    gc_interval: float = 60.0
+    events_batch_period: float = 1.0
