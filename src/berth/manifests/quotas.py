@@ -50,7 +50,7 @@ def recounted(quota: ResourceQuota, before: Iterable[Counted], after: Iterable[C
 
 
 def headroom(quota: ResourceQuota, present: Iterable[Pod], pod: Pod) -> dict[str, int]:
-    """For each resource of the quota that a pod uses, return how many more such pods it allows; negative if exceeded."""
+    """Return how many more such pods each resource that the pod uses allows; negative if it is exceeded."""
     counted, each = _usage(quota, present), _usage(quota, [pod])
     hard = quota.spec.hard
     return {key: (milli(hard[key]) - _used(quota, key, counted)) // each[key] for key in hard if each[key]}
