@@ -57,6 +57,15 @@ def test_errors_back_off_for_longer_and_longer():
     assert waits == [1, 2, 4, 8, 10, 10]
 
 
+def test_an_outdated_pod_goes_again_as_soon_as_its_new_version_is_seen():
+    queue = PodQueue()
+    put(queue, "a")
+    queue.await_update(queue.pop(0), 0)
+    assert drain(queue, 0) == []
+    put(queue, "a")
+    assert drain(queue, 0) == ["a"]
+
+
 def test_a_crowd_of_hopeless_pods_does_not_hold_up_new_ones():
     queue = PodQueue()
     for entry in [parked(queue, f"hopeless-{i}") for i in range(5000)]:

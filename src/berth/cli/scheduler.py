@@ -17,6 +17,7 @@ app = new_app()
 @app.command()
 @with_flags(environment=True)
 def scheduler(
+    command: typer.Context,
     *,
     scheduler_config: Annotated[
         Path | None,
@@ -49,8 +50,12 @@ def scheduler(
         Engine(config)  # A standby must not find out only at failover that a plugin cannot be built.
     except InputError as error:
         raise error.within(file=str(scheduler_config)) from None
-    given = {name: value for name, value in vars(lease).items() if value != getattr(LeaseFlags, name)}
-    lease = dataclasses.replace(lease, **options | given)
+    lease = dataclasses.replace(lease, **{name: value for name, value in options.items() if _is_unset(command, name)})
     if lease.leader_elect:
         settings.check_lease(lease.lease_name or "", replacing=replace_kube_scheduler)
     service.build("scheduler", lease).serve(lambda context: context.lead(partial(schedule, config=config, seed=seed)))
+
+
+def _is_unset(command: typer.Context, flag: str) -> bool:
+    source = command.get_parameter_source(flag)
+    return source is None or source.name == "DEFAULT"

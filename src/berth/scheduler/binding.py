@@ -3,8 +3,6 @@
 import asyncio
 import itertools
 
-from msgspec.structs import replace
-
 from berth.extension.client import ExtenderError, Extenders
 from berth.kube.backoff import Backoff
 from berth.kube.client import Client, Patch
@@ -15,7 +13,6 @@ from berth.model.pod import Pod
 from berth.scheduler.status import SCHEDULER_ERROR, not_scheduled
 
 _TIMEOUT = 30.0
-_ATTEMPTS = 3
 _RETRY = Backoff(0.1, 5.0)
 
 
@@ -24,24 +21,19 @@ async def bind(client: Client, extenders: Extenders, pod: Pod, node: str) -> boo
 
     Whether this returns False or raises, the bind can no longer take effect, so its room may be given away.
     """
-    for _ in range(_ATTEMPTS):
-        try:
-            if not await extenders.bind(pod, node):
-                await client.post(Pod, pod.key, "binding", _binding(pod, node), timeout=_TIMEOUT)
-            return True
-        except NotFound:
-            return False
-        except Conflict:
-            latest = await client.find(Pod, pod.key)
-            if latest is None or not _decision_holds(pod, latest):
-                return _is_on(node, pod, latest)
-            pod = latest
-        except (ApiError, ExtenderError) as error:
-            in_doubt = isinstance(error, ExtenderError) or not error.refused
-            if in_doubt and _is_on(node, pod, await _settle(client, pod, str(error))):
-                return True
+    try:
+        if not await extenders.bind(pod, node):
+            await client.post(Pod, pod.key, "binding", _binding(pod, node), timeout=_TIMEOUT)
+    except NotFound:
+        return False
+    except Conflict:
+        # An ignorable extender may have bound the pod and then failed to say so.
+        return _is_on(node, pod, await client.find(Pod, pod.key))
+    except (ApiError, ExtenderError) as error:
+        in_doubt = isinstance(error, ExtenderError) or not error.refused
+        if not (in_doubt and _is_on(node, pod, await _settle(client, pod, str(error)))):
             raise
-    return False
+    return True
 
 
 async def _settle(client: Client, pod: Pod, problem: str) -> Pod | None:
@@ -77,16 +69,6 @@ def _binding(pod: Pod, node: str) -> dict[str, object]:
         "metadata": {"name": meta.name, "uid": meta.uid, "resourceVersion": meta.resource_version},
         "target": {"kind": "Node", "name": node},
     }
-
-
-def _decision_holds(decided: Pod, latest: Pod) -> bool:
-    """Whether nothing has changed but what placement ignores, such as annotations. Volumes cannot change."""
-    return (
-        latest.unplaced
-        and latest.metadata.uid == decided.metadata.uid
-        and latest.metadata.labels == decided.metadata.labels
-        and replace(latest.spec, volumes=()) == replace(decided.spec, volumes=())
-    )
 
 
 def _is_on(node: str, pod: Pod, latest: Pod | None) -> bool:

@@ -68,6 +68,7 @@ class Scheduler:
             context.events.busy = lambda: False
             # The next leader must find the outcome of every bind, or else wait for the Lease to run out.
             if self._binds and (await asyncio.wait(self._binds, timeout=_DRAIN_TIMEOUT))[1]:
+                log.warning("Some binds are left in doubt", binds=len(self._binds))
                 context.release_lease = False
 
     async def _take_turns(self) -> None:
@@ -141,7 +142,7 @@ class Scheduler:
         elif entry.pod is not decision.pod or decision.node not in self._engine.cluster.nodes.slot_of:
             self._queue.retry(entry)
         else:
-            self._queue.back_off(entry, time.monotonic())  # The pod has changed, and the watch has yet to show how.
+            self._queue.await_update(entry, time.monotonic())
         self._stirred.set()
 
     def _reject(self, entry: Entry, failure: Failure, started: float) -> None:

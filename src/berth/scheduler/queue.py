@@ -37,6 +37,8 @@ class Entry:
     """In a row."""
     due: float = 0.0
     """The end of its backoff."""
+    outdated: bool = False
+    """Whether it is backing off only until a newer version of the pod is seen."""
     ticket: int = 0
     """Changes with each move, which voids what the heaps still hold of it."""
 
@@ -79,6 +81,8 @@ class PodQueue:
         entry.pod = pod
         if entry.state is State.GATED and not pod.spec.scheduling_gates:
             entry.since, entry.place = now, next(self._numbers)
+            self._activate(entry)
+        elif entry.outdated:
             self._activate(entry)
         return entry
 
@@ -137,6 +141,11 @@ class PodQueue:
         """The decision went out of date before it was carried out, so the pod keeps its place."""
         self._activate(entry)
 
+    def await_update(self, entry: Entry, now: float) -> None:
+        """The server has a newer version of the pod. Try again when that is seen, or else after a backoff."""
+        self.back_off(entry, now)
+        entry.outdated = True
+
     def back_off(self, entry: Entry, now: float) -> None:
         """The attempt met an error."""
         entry.errors += 1
@@ -154,7 +163,7 @@ class PodQueue:
     def _move(self, entry: Entry, state: State) -> None:
         self.sizes[entry.state] -= 1
         self.sizes[state] += 1
-        entry.state, entry.ticket = state, next(self._numbers)
+        entry.state, entry.ticket, entry.outdated = state, next(self._numbers), False
 
     def _push(self, heap: _Heap, order: Any, entry: Entry) -> None:
         heapq.heappush(heap, (order, entry.ticket, entry))
