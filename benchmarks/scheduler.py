@@ -59,19 +59,22 @@ def spread_out(labels):
 @dataclass(frozen=True)
 class Workload:
     title: str
-    target: float
-    """The least ratio of Berth's speed to kube-scheduler's."""
+    target: float | None
+    """The least ratio of Berth's speed to kube-scheduler's. With None, Berth runs alone."""
     rules: tuple[Callable[[dict], dict], ...]
     """Each app follows one of these, towards its own pods."""
     apps: int = 1
     occupied: float = 1.0
     """The share of nodes that hold a pod at the start."""
+    hopeless: int = 0
+    """Pods that fit nowhere, ahead of the backlog."""
 
     def pod(self, name, number, **spec):
         app = number % self.apps
         labels = {"app": f"app-{app}"}
         rule = self.rules[app % len(self.rules)]
-        return pod(name, labels=labels, cpu="100m", memory="500Mi", schedulerName="berth", **rule(labels), **spec)
+        spec = {"cpu": "100m", "memory": "500Mi", "schedulerName": "berth", **rule(labels), **spec}
+        return pod(name, labels=labels, **spec)
 
 
 WORKLOADS = {
@@ -81,6 +84,7 @@ WORKLOADS = {
     "spread": Workload("hard zone spread", 4, (spread_out,)),
     "mixed": Workload(f"{APPS} mixed apps", 4, (apart, together, rather_apart, spread_out, plain), apps=APPS),
     "plain": Workload("plain", 1.3, (plain,)),
+    "crowded": Workload("plain, behind 5,000 unschedulable pods", None, (plain,), hopeless=5000),
 }
 
 
@@ -131,24 +135,25 @@ def start_berth(plane, processes):
     return processes.part("scheduler", "--kubeconfig", plane.kubeconfig, "--lease-name", "race").child, "caches synced"
 
 
-async def race(seed, start, backlog):
+async def race(seed, start, backlog, hopeless):
     with SeededPlane(seed) as plane, Processes() as processes, closing(Api(plane)) as api:
         async with Client(find_cluster(plane.kubeconfig)) as client:
             waiting = Informer(client, metadata_of(Pod), fields="spec.nodeName=")
             watching = asyncio.create_task(waiting.run())
             await waiting.wait_synced()
-            assert len(waiting) == backlog
+            assert len(waiting) == backlog + hopeless
             child, synced = start(plane, processes)
             await soon(lambda: synced in child.log.read_text().lower(), child)
             started, cpu_before = time.perf_counter(), cpu_seconds(child.pid)
-            await soon(lambda: len(waiting) == 0, child)
+            await soon(lambda: len(waiting) == hopeless, child)
             seconds, cpu = time.perf_counter() - started, cpu_seconds(child.pid) - cpu_before
             watching.cancel()
             await until(lambda: all_announced(client, metadata_of(EVENTS), backlog), timeout=PATIENCE)
             peak = peak_rss(child.pid)
             lease = api.get("Lease", "race", "kube-system")["spec"]
             assert lease["leaseTransitions"] == 0 and "Lost the Lease" not in child.log.read_text(), "lost its Lease"
-            broken = violations(await client.list(raw(Node)), await client.list(raw(Pod)))
+            pods = [each for each in await client.list(raw(Pod)) if "hopeless" not in each["metadata"]["name"]]
+            broken = violations(await client.list(raw(Node)), pods)
             assert not broken, broken[:10]
     return Result(backlog / seconds, peak / 1e6, 1000 * cpu / backlog)
 
@@ -176,16 +181,19 @@ async def main(options):
             occupied = range(int(options.nodes * workload.occupied))
             pods = [workload.pod(f"old-{i}", i, nodeName=f"node-{i}") for i in occupied]
             pods += [workload.pod(f"new-{i}", i) for i in range(options.backlog)]
+            pods += [workload.pod(f"hopeless-{i}", i, cpu=17 + i % 50) for i in range(workload.hopeless)]
             await extend(folder / "nodes", folder / name, Pod, pods)
-            theirs = await race(folder / name, start_kube_scheduler, options.backlog)
-            ours = await race(folder / name, start_berth, options.backlog)
+            ours = await race(folder / name, start_berth, options.backlog, workload.hopeless)
+            print(f"{name}, Berth: {ours}", file=sys.stderr, flush=True)
+            row = [workload.title, "", round(ours.pods_per_second), "", "", "", round(ours.peak_megabytes)]
+            if workload.target:
+                theirs = await race(folder / name, start_kube_scheduler, options.backlog, workload.hopeless)
+                ratio = ours.pods_per_second / theirs.pods_per_second
+                met &= ratio >= workload.target and ours.peak_megabytes <= theirs.peak_megabytes
+                row[1] = round(theirs.pods_per_second)
+                row[3:6] = f"{ratio:.1f}x", f"{workload.target:g}x", round(theirs.peak_megabytes)
+            rows.append(row)
             shutil.rmtree(folder / name)
-            ratio = ours.pods_per_second / theirs.pods_per_second
-            met &= ratio >= workload.target and ours.peak_megabytes <= theirs.peak_megabytes
-            speeds = (round(theirs.pods_per_second), round(ours.pods_per_second))
-            memory = (round(theirs.peak_megabytes), round(ours.peak_megabytes))
-            rows.append((workload.title, *speeds, f"{ratio:.1f}x", f"{workload.target:g}x", *memory))
-            print(f"{name}\n  kube-scheduler: {theirs}\n  Berth: {ours}", file=sys.stderr, flush=True)
     header = (
         "workload",
         "kube-scheduler, pods/s",

@@ -219,6 +219,10 @@ def test_no_cluster_at_all():
         find_cluster()
 
 
+def test_no_credentials_go_over_plain_http():
+    assert from_kubeconfig_data(config("http://127.0.0.1:8001", {"token": "t"})).credentials.load().headers == ()
+
+
 def test_a_connection_does_not_show_its_secrets():
     connection = from_kubeconfig_data(config(user={"token": "SECRET"}))
     assert "SECRET" not in f"{connection!r} {connection} {connection.credentials.load()!r}"

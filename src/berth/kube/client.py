@@ -195,10 +195,12 @@ class Client:
             return False
         return True
 
-    async def post(self, kind: Kind[Any], key: str, subresource: str, body: Json, *, timeout: float = _TIMEOUT) -> Json:
-        """POST to a subresource: `binding`, `eviction`, `token`. A 429 is raised at once, as it may be the answer."""
+    async def post(
+        self, kind: Kind[Any], key: str, subresource: str, body: Json, *, timeout: float = _TIMEOUT, attempts: int = 1
+    ) -> Json:
+        """POST to a subresource: `binding`, `eviction`, `token`. By default a 429 is final: it may be the answer."""
         path = resource_of(kind).path(key, subresource)
-        return decode(await self.request("POST", path, body, timeout=timeout, attempts=1), dict)
+        return decode(await self.request("POST", path, body, timeout=timeout, attempts=attempts), dict)
 
     async def versions(self, group: str) -> builtins.list[str]:
         """Return the `apiVersion`s in which an API group is served, the preferred one first; none if it is absent."""

@@ -6,11 +6,8 @@ import os
 import ssl
 import subprocess
 import sys
-import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +15,7 @@ from typing import Any
 import msgspec
 
 from berth.errors import InputError
+from berth.keypair import load_key_pair
 from berth.kube.clock import unix_time
 from berth.model.meta import Model
 
@@ -173,24 +171,8 @@ def tls_context(authority: bytes, certificate: bytes = b"", key: bytes = b"", *,
     except (ssl.SSLError, ValueError):
         raise InputError("the certificate authority is not a PEM certificate") from None
     if certificate:
-        with _private_file() as path:  # The ssl module reads a key only from a file.
-            path.write_bytes(certificate + b"\n" + key)
-            try:
-                context.load_cert_chain(path, password="")
-            except ssl.SSLError:
-                raise InputError("the client certificate and key are not a matching PEM pair") from None
+        load_key_pair(context, certificate, key)
     return context
-
-
-@contextmanager
-def _private_file() -> Iterator[Path]:
-    """Give a short-lived file, in memory where possible: a container may have no folder to write to."""
-    if sys.platform == "linux":
-        with os.fdopen(os.memfd_create("key")) as file:
-            yield Path(f"/proc/self/fd/{file.fileno()}")
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            yield Path(folder, "key.pem")
 
 
 def _read(path: str) -> bytes:

@@ -11,7 +11,16 @@ from prometheus_client import Counter
 from berth.errors import InputError
 from berth.kube.backoff import Backoff
 from berth.kube.client import Client, decode_item, identity
-from berth.kube.errors import ApiError, Forbidden, Gone, NotFound, TooManyRequests, Unreachable, from_answer
+from berth.kube.errors import (
+    ApiError,
+    Forbidden,
+    Gone,
+    NotFound,
+    TooManyRequests,
+    Unauthorized,
+    Unreachable,
+    from_answer,
+)
 from berth.kube.logs import log
 from berth.kube.resources import Kind, resource_of
 from berth.kube.store import Store
@@ -193,7 +202,7 @@ class Informer(Store[T]):
     def _note(self, error: ApiError) -> None:
         is_news = type(error) is not type(self.problem)
         self.problem = error
-        if not isinstance(error, Unreachable | TooManyRequests):
+        if not isinstance(error, Unreachable | TooManyRequests | Unauthorized):
             self._version = ""
         if isinstance(error, NotFound):
             # A forbidden list keeps its objects: a server that has just started may forbid everything for a moment.

@@ -170,6 +170,8 @@ def _connect(configs: list[_Config], name: str | None, origin: str) -> Connectio
             raise InputError("must be an http or https URL", file=origin, subject=context.cluster, field=place)
     if urlsplit(server).username is not None:
         raise InputError("must not hold a user name", file=origin, subject=context.cluster, field="server")
+    if urlsplit(server).scheme == "http":
+        user = User()  # Like kubectl, send no credentials in the clear.
     cluster = replace(cluster, server=server.rstrip("/"))
     return Connection(cluster, Credentials(cluster, user), f"context {name}", context.namespace or "default")
 

@@ -13,6 +13,7 @@ from berth.model.pod import Pod
 from berth.scheduler.status import SCHEDULER_ERROR, not_scheduled
 
 _TIMEOUT = 30.0
+_ATTEMPTS_WHEN_BUSY = 10
 _RETRY = Backoff(0.1, 5.0)
 
 
@@ -23,7 +24,9 @@ async def bind(client: Client, extenders: Extenders, pod: Pod, node: str) -> boo
     """
     try:
         if not await extenders.bind(pod, node):
-            await client.post(Pod, pod.key, "binding", _binding(pod, node), timeout=_TIMEOUT)
+            await client.post(
+                Pod, pod.key, "binding", _binding(pod, node), timeout=_TIMEOUT, attempts=_ATTEMPTS_WHEN_BUSY
+            )
     except NotFound:
         return False
     except Conflict:

@@ -57,6 +57,7 @@ class Scheduler:
         context = self._context
         await context.synced()
         log.info("Caches synced", profiles=",".join(self._engine.profiles), waiting=len(self._queue))
+        context.ready_when(lambda: self._live.problem)
         context.events.busy = self._busy
         context.spawn(self._status.run())
         context.spawn(self._sweep())
@@ -66,10 +67,17 @@ class Scheduler:
                     await self._take_turns()
         finally:
             context.events.busy = lambda: False
-            # The next leader must find the outcome of every bind, or else wait for the Lease to run out.
-            if self._binds and (await asyncio.wait(self._binds, timeout=_DRAIN_TIMEOUT))[1]:
-                log.warning("Some binds are left in doubt", binds=len(self._binds))
-                context.release_lease = False
+            await self._drain()
+
+    async def _drain(self) -> None:
+        """The next leader must find the outcome of every bind, or else wait for the Lease to run out."""
+        try:
+            async with asyncio.timeout(_DRAIN_TIMEOUT):
+                while self._binds:
+                    await asyncio.wait(self._binds)
+        except TimeoutError:
+            log.warning("Some binds are left in doubt", binds=len(self._binds))
+            self._context.release_lease = False
 
     async def _take_turns(self) -> None:
         """Schedule for one slice of time, and then let I/O run, or wait until there is more to do."""

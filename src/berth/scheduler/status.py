@@ -65,7 +65,7 @@ class StatusWriter:
 
     async def _write(self, key: str) -> None:
         verdict, pod = self._verdicts.get(key), self._pods.get(key)
-        if verdict is None or pod is None or _shows(pod, verdict):
+        if verdict is None or pod is None or not pod.unplaced or _shows(pod, verdict):
             return
         condition = not_scheduled(pod, verdict.reason, verdict.message)
         patch = {"status": {"conditions": [condition], "nominatedNodeName": verdict.nominated or None}}
