@@ -3,12 +3,15 @@
 import contextlib
 import http.client
 import json
+import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
 
 from berth.extender.permissions import permissions
 from berth.extender.server import LARGEST_REQUEST
+from berth.patcher.installation import Installation, read_extenders
 from berth.platforms.options import RegistryOptions
 from berth.sandbox.binaries import program
 from tests.extender import plugins
@@ -19,6 +22,7 @@ from tests.support.processes import free_port, run_berth
 from tests.support.registry import Front, Registry
 from tests.support.waiting import TIMEOUT, wait_until
 
+EXAMPLE = Path(__file__).parents[2] / "examples/patcher/extenders.yaml"
 # More than the 100 that kube-scheduler samples, and all roomier than the one arm64 node.
 NODES = [*(node(f"amd-{index}", cpu=64) for index in range(300)), node("arm", arch="arm64", cpu=2)]
 
@@ -99,6 +103,23 @@ def test_the_real_scheduler_patched_from_kubeadms_manifest_is_steered(
     assert machine.manifest.read_text() == original
 
 
+def test_the_real_scheduler_finds_no_other_setting_changed(plane, tmp_path):
+    def effective(*flags):
+        dump = tmp_path / "effective.yaml"
+        subprocess.run([program("kube-scheduler"), *flags, f"--write-config-to={dump}"], check=True, timeout=TIMEOUT)
+        return yaml.safe_load(dump.read_text())
+
+    hidden = {"profiling": "false", "contention-profiling": "false", "kube-api-qps": 7.5, "kube-api-burst": 9}
+    others = {"kube-api-content-type": "application/json", "leader-elect-lease-duration": "44s", "secure-port": 0}
+    machine = Machine(tmp_path, kubeadm_manifest(("kubeconfig", str(plane.kubeconfig)), *(hidden | others).items()))
+    before = effective(*machine.words[1:])
+    machine.apply(Installation(tuple(read_extenders(str(EXAMPLE)))))
+    after = effective(*machine.words[1:-1], f"--config={machine.mounted(machine.words[-1].removeprefix('--config='))}")
+    assert [entry["filterVerb"] for entry in after.pop("extenders")] == ["filter", "filter"]
+    assert after == {**before, "percentageOfNodesToScore": 100}
+    assert after["clientConnection"]["qps"] == 7.5
+
+
 def test_whole_nodes_come_back_as_they_were_sent(extender, registry):
     items = [NODES[0], {**node("unwatched", arch="arm64"), "unknownField": 1}]
     request = {"pod": pod("p", image=f"{registry.host}/arm-only:1"), "nodes": {"items": items}}
@@ -156,11 +177,20 @@ def test_a_hanging_registry_does_not_hold_the_scheduler(processes, kubeconfig, r
 
 def test_plugins_packing_and_the_status_file(api, namespace, processes, registry, kubeconfig, tmp_path):
     group = {
-        "name": "auto", "label_key": "pool", "label_value": "auto", "cloud_provider_group_name": "auto",
-        "min_nodes": 1, "max_nodes": 9, "slow_node_removal_rate": 1, "fast_node_removal_rate": 2,
-        "taint_lower_capacity_threshold_percent": 10, "taint_upper_capacity_threshold_percent": 40,
-        "scale_up_threshold_percent": 70, "scale_up_cool_down_period": "2m",
-        "soft_delete_grace_period": "1m", "hard_delete_grace_period": "10m",
+        "name": "auto",
+        "label_key": "pool",
+        "label_value": "auto",
+        "cloud_provider_group_name": "auto",
+        "min_nodes": 1,
+        "max_nodes": 9,
+        "slow_node_removal_rate": 1,
+        "fast_node_removal_rate": 2,
+        "taint_lower_capacity_threshold_percent": 10,
+        "taint_upper_capacity_threshold_percent": 40,
+        "scale_up_threshold_percent": 70,
+        "scale_up_cool_down_period": "2m",
+        "soft_delete_grace_period": "1m",
+        "hard_delete_grace_period": "10m",
     }
     (tmp_path / "groups.yaml").write_text(yaml.safe_dump({"node_groups": [group]}))
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(plugins.CONFIG))

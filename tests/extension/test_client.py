@@ -7,12 +7,10 @@ import ssl
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from berth.errors import InputError
 from berth.extension.client import ExtenderError, Extenders, Filtered, Victims
+from berth.kube.certificates import self_signed
 from berth.model.codec import convert
 from berth.model.extender import Extender
 from tests.support import objects
@@ -175,19 +173,8 @@ async def test_binding(peer):
             await client.bind(POD, "a")
 
 
-def self_signed(name):
-    key = ec.generate_private_key(ec.SECP256R1())
-    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
-    certificate = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    return certificate.sign(key, hashes.SHA256()).public_bytes(pem), private
-
-
 async def test_tls(tmp_path):
-    certificate, key = self_signed("extender.test")
+    certificate, key = self_signed({"extender.test"}, datetime.datetime.now(datetime.UTC))
     (tmp_path / "both.pem").write_bytes(certificate + key)
     (tmp_path / "ca.pem").write_bytes(certificate)
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cadata=certificate.decode())

@@ -1,13 +1,17 @@
 import itertools
+import json
 import os
 import stat
 from pathlib import PurePosixPath
 
 import pytest
 import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from berth.errors import BerthError, InputError
 from berth.manifests.documents import parse_document, read_document
+from berth.patcher.emit import to_yaml
 from berth.patcher.installation import Installation, berth_extender
 from tests.patcher.hosts import GPU, INSTALLATION, RKE2, STORAGE, Machine, kubeadm_manifest
 from tests.support.processes import run_berth
@@ -117,6 +121,15 @@ def test_an_existing_config_is_merged_and_never_edited(machine, words, key):
     machine.file(machine.host.original).unlink()
     machine.restore()
     assert machine.pod == before
+
+
+def test_restore_does_not_go_back_to_a_config_that_is_gone(machine):
+    mine = give_config(machine)
+    machine.apply()
+    mine.unlink()
+    with pytest.raises(InputError, match=r"mine\.yaml: does not exist, and the restored scheduler"):
+        machine.restore()
+    assert machine.config["extenders"] == [GPU, STORAGE]
 
 
 def test_a_config_flag_added_after_berths_is_merged_too(machine):
@@ -286,6 +299,20 @@ def test_another_writer_is_never_overwritten(machine):
     with pytest.raises(InputError, match="changed by something else"):
         machine.host.commit(change)
     assert machine.manifest.read_text() == theirs
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.text("01789.eExob_+-yn:~ \n", max_size=5) | st.text(max_size=5))
+def test_text_is_still_text_when_read_by_kubernetes_rules(text):
+    assert parse_document(to_yaml({"value": text}), "manifest") == {"value": text}
+
+
+def test_the_diff_hides_the_keys_of_an_existing_config(machine):
+    tls = {"certData": "Y2VydA==", "keyData": "c2VjcmV0\nc2VjcmV0\n"}
+    give_config(machine, json.dumps(OWN_CONFIG | {"extenders": [{**STORAGE, "tlsConfig": tls}]}))
+    diff = machine.host.plan_apply(INSTALLATION).diff()
+    assert "keyData: (hidden)" in diff
+    assert "c2VjcmV0" not in diff
 
 
 class Killed(BaseException):

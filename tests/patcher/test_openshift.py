@@ -121,7 +121,7 @@ async def extenders(cluster):
         await web.TCPSite(runner, address, port).start()
         cluster.run_pod(address, cluster.namespace, {"name": "se"}, status={"phase": "Running", "podIP": address})
     installation = Installation(({**STORAGE, "urlPrefix": f"http://localhost:{port}/v1"},))
-    settings = Secondary(extender_selector="name=se", health_path="/health")
+    settings = Secondary("berth-secondary", extender_selector="name=se", health_path="/health")
     yield replace(OLD, installation=installation, secondary=settings), healthy
     await runner.cleanup()
 

@@ -6,18 +6,16 @@ from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
 import aiohttp
-import structlog
 from msgspec import Raw
 
 from berth.errors import BerthError, InputError
 from berth.extension import wire
 from berth.extension.tls import ssl_context
+from berth.kube.logs import log
 from berth.model.codec import decode
 from berth.model.extender import Extender
 from berth.model.meta import Object
 from berth.model.pod import Pod
-
-log = structlog.get_logger()
 
 T = TypeVar("T")
 

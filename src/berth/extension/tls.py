@@ -2,10 +2,10 @@
 
 import base64
 import ssl
-import tempfile
 from pathlib import Path
 
 from berth.errors import InputError
+from berth.keypair import load_key_pair
 from berth.model.extender import Extender, ExtenderTLS
 
 
@@ -21,12 +21,8 @@ def ssl_context(extender: Extender) -> ssl.SSLContext:
         # Go accepts certificates that Python 3.13's strict checks refuse.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if certificate := _pem(tls.cert_data, tls.cert_file):
-            # The ssl module reads a key only from a file. This one is private, and gone on return.
-            with tempfile.NamedTemporaryFile() as chain:
-                chain.write(certificate + b"\n" + _pem(tls.key_data, tls.key_file))
-                chain.flush()
-                context.load_cert_chain(chain.name, password="")
-    except (OSError, ValueError) as error:
+            load_key_pair(context, certificate, _pem(tls.key_data, tls.key_file))
+    except (OSError, ValueError, InputError) as error:
         raise InputError(str(error), subject=f"extender {extender.name}", field="tlsConfig") from None
     return context
 

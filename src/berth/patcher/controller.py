@@ -12,6 +12,7 @@ from berth.extension import readiness
 from berth.kube.backoff import Backoff
 from berth.kube.client import Client
 from berth.kube.context import Context
+from berth.kube.errors import Forbidden, Invalid, NotFound
 from berth.kube.events import EventRecorder
 from berth.kube.logs import log
 from berth.kube.queue import Requeue, WorkQueue
@@ -74,7 +75,7 @@ class Controller:
             else:
                 rollout = await forget_departed(client, rollout)
                 await ensure_agents(client, rollout, now)
-        except (Refusal, InputError) as error:
+        except (Refusal, InputError, Forbidden, Invalid, NotFound) as error:
             progress = replace(progress, problem=str(error))
             reason = "PodSecurityVerificationFailed" if isinstance(error, PodRefused) else reason
         if mode:

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-_PLAIN = re.compile(r"(?![yYnN]$)(?:[A-Za-z/]|--[a-z]).*")
+_NOT_TEXT_TO_GO = re.compile(r"[yYnN]|[-+]?(0[xXoObB][0-9a-fA-F+-]+|[0-9]*\.?[0-9]*([eE][-+]?[0-9]+)?)")
 
 
 class _Dumper(yaml.SafeDumper):
@@ -14,7 +14,9 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
         # PyYAML would leave `y`, `1e3` and `0o7` bare, and Go would not read them as strings.
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if _PLAIN.fullmatch(text) else "'")
+        # Quotes also keep text with line breaks on one line.
+        quoted = _NOT_TEXT_TO_GO.fullmatch(text.replace("_", "")) or not text.isprintable()
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style='"' if quoted else None)
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)

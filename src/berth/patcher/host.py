@@ -31,7 +31,7 @@ class Write:
     path: PurePosixPath
     data: bytes
     replaces: bytes | None = None
-    """For the diff: the file whose place this one takes."""
+    """For the diff: what this takes the place of."""
     mode: int = 0o600
 
 
@@ -96,6 +96,14 @@ class Host:
         return Change(found, config_hash, writes, back_up=bool(writes))
 
     def plan_restore(self) -> Change:
+        with self._blaming(self.layout.manifest):
+            current = self._read(self.layout.manifest)[1]
+            clean = current.unpatched()
+            own = clean.container.flags.get("config") if clean is not current else None
+            path = clean.host_path(clean.absolute(own)) if own else None
+        if path and not self.root.exists(path):
+            problem = "does not exist, and the restored scheduler would not start without it"
+            raise InputError(problem, file=self.root.describe(path))
         return self._plan_return(self.original, patched=False)
 
     def plan_rollback(self) -> Change:
@@ -144,23 +152,23 @@ class Host:
         if minor <= config.LAST_WITHOUT_EXTENDERS:
             data = to_yaml(config.policy(installation)).encode()
             files.append(Write(self.layout.state / f"policy-{fingerprint(data)}.yaml", data, mode=mode))
-        source, existing, base = self._base(clean, minor)
+        source, base = self._base(clean, minor)
+        existing = None if source == self.layout.manifest else to_yaml(base).encode()
         with self._blaming(source):
             data = config.render(base, installation, minor, policy_path=str(files[0].path) if files else "").encode()
         config_hash = fingerprint(data)
         return [*files, Write(self.layout.state / f"config-{config_hash}.yaml", data, existing, mode)], config_hash
 
-    def _base(self, clean: Manifest, minor: int) -> tuple[PurePosixPath, bytes | None, Document]:
-        """Return the scheduler's present settings, after the file that they come from and its content."""
+    def _base(self, clean: Manifest, minor: int) -> tuple[PurePosixPath, Document]:
+        """Return the scheduler's present settings, after the file that they come from."""
         named = clean.container.flags.get("config")
         if not named:
-            return self.layout.manifest, None, config.from_flags(clean.container.flags)
+            return self.layout.manifest, config.from_flags(clean.container.flags)
         path = clean.host_path(clean.absolute(named))
         if path is None:
             raise InputError(f"--config names {named}, which is not mounted from the host")
         with self._blaming(path):
-            data = self._required(path)
-            return path, data, config.check_existing(parse_document(data, self.root.describe(path)), minor)
+            return path, config.check_existing(parse_document(self._required(path), self.root.describe(path)), minor)
 
     def _tls_files(self, clean: Manifest, installation: Installation) -> Iterator[PurePosixPath]:
         """Yield those that are not yet mounted. The scheduler would not start without one."""

@@ -34,10 +34,10 @@ class Agents(Model, frozen=True):
 class Secondary(Model, frozen=True):
     """OpenShift's secondary scheduler, and how it finds the extender."""
 
-    scheduler_name: str = "berth-secondary"
+    scheduler_name: str = ""
     image: str = ""
-    extender_selector: str = "app.kubernetes.io/component=extender"
-    health_path: str = "/filter"
+    extender_selector: str = ""
+    health_path: str = ""
 
 
 class Intent(Record, frozen=True, kw_only=True):

@@ -46,6 +46,7 @@ async def read_status(client: Client, namespace: str) -> Status:
             nodes.append(
                 NodeStatus(node, entry.kube_scheduler if entry else "", bool(entry and entry.restarted), state, message)
             )
-    ready = intent.wanted == "patched" and bool(nodes) and all(each.restarted for each in nodes)
+    problem = rollout.progress.problem
+    ready = intent.wanted == "patched" and not problem and bool(nodes) and all(each.restarted for each in nodes)
     nodes.sort(key=lambda each: each.node)
-    return Status(intent.wanted, intent.platform, ready, rollout.progress.problem, tuple(nodes))
+    return Status(intent.wanted, intent.platform, ready, problem, tuple(nodes))
