@@ -3,10 +3,11 @@
 import json
 import re
 
-from typer.testing import CliRunner
-
-from berth.cli.main import app
-from tests.differential.world import key_of
+import berth
+from berth.report.explain import explanation_document
+from berth.report.json import json_pieces
+from berth.report.plan import plan_document
+from tests.differential.world import PRIORITIES, key_of
 
 
 def compare(case, upstream, folder, coverage):
@@ -23,12 +24,7 @@ def compare(case, upstream, folder, coverage):
     return differences
 
 
-def explain(folder, name, pods):
-    """Return `berth explain`'s answers by key, for these pods in the cluster that `folder` holds."""
-    return _ask_berth("explain", folder, name, pods)
-
-
-def explanation_problem(verdict, answer):
+def _explanation_problem(verdict, answer):
     if verdict.refusal or verdict.error:
         return _failure_problem(verdict, answer)
     feasible = {node["name"]: node for node in answer["nodes"] if node["feasible"]}
@@ -47,47 +43,69 @@ def explanation_problem(verdict, answer):
 
 def _explained(case, upstream, folder):
     manifests = [pod for pod in case.probes if "status" not in pod]
-    answers = explain(folder, "probes", manifests) if manifests else {}
+    answers = _explain(folder, "probes", manifests) if manifests else {}
     for pod in case.probes:
         verdict = upstream.ask(pod)
         if "status" in pod:  # Apart from the others, which its nomination would affect.
             if verdict.refusal:
                 continue
-            answers |= explain(folder, pod["metadata"]["name"], [verdict.served])
-        yield "explain", pod, verdict, explanation_problem(verdict, answers[key_of(pod)])
+            answers |= _explain(folder, pod["metadata"]["name"], [verdict.served])
+        yield "explain", pod, verdict, _explanation_problem(verdict, answers[key_of(pod)])
 
 
 def _planned(case, upstream, folder):
     """Follow Berth's plan on the real cluster, and ask before each step whether it is among the best."""
     pods = {key_of(pod): pod for pod in case.batch}
-    answers = _ask_berth("plan", folder, "batch", case.batch) if pods else {}
+    answers = _plan(folder, case.batch) if pods else {}
     assert pods.keys() <= answers.keys(), f"the plan leaves out {pods.keys() - answers.keys()}"
-    last_priority = None
-    for key, answer in answers.items():
-        if key not in pods:
-            continue
-        first = verdict = upstream.ask(pods[key])
-        victims = []
-        while verdict.preemption:
-            victims += verdict.preemption["victims"]
-            upstream.preempt(verdict)
-            verdict = upstream.ask({**pods[key], "status": {"nominatedNodeName": verdict.preempted_node}})
-        if sorted(victims) != sorted(answer["victims"]):
-            problem = f"victims: want {victims} of {first.victims}, got {answer['victims']} on {answer['node']}"
-        elif verdict.scores and not verdict.error:
-            problem = _choice_problem(verdict, answer)
-        else:
-            problem = _failure_problem(verdict, answer)
-        if verdict.served:
-            priority = verdict.served["spec"]["priority"]
-            if last_priority is not None and priority > last_priority:
-                problem = f"comes after a pod of priority {last_priority}, though its own is {priority}"
-            last_priority = priority
+    steps = {key: answer for key, answer in answers.items() if key in pods}
+    if any(pods.keys() & answer["victims"] for answer in steps.values()):
+        return  # The plan shows only where such a victim ends up, so it cannot be followed.
+    to_place = [key for key, answer in steps.items() if answer["node"]]
+    left_out = []
+    for key, answer in steps.items():
+        # A pod may come after one of lower priority only if it has to wait for something.
+        passed_over = [pods[other] for other in to_place if _priority(pods[other]) > _priority(pods[key])]
+        first, last, problem = _step(upstream, pods[key], answer, passed_over)
         yield "plan", pods[key], first, problem
         if problem:
             return
         if answer["node"]:
-            upstream.place(pods[key], answer["node"], verdict)
+            upstream.place(pods[key], answer["node"], last)
+            to_place.remove(key)
+        elif to_place:
+            left_out.append(pods[key])
+    for pod in left_out:
+        verdict = upstream.ask(pod)
+        yield "plan", pod, verdict, _can_run(verdict) and "is left out, but fits once the others are placed"
+
+
+def _step(upstream, pod, answer, passed_over):
+    """Return the pod's first verdict, its verdict after any preemption, and what is wrong with Berth's answer."""
+    first = verdict = upstream.ask(pod)
+    for other in passed_over:
+        if _can_run(upstream.ask(other)):
+            return first, verdict, f"comes before {key_of(other)}, which has a higher priority and fits"
+    victims = []
+    while verdict.preemption:
+        victims += verdict.preemption["victims"]
+        upstream.preempt(verdict)
+        verdict = upstream.ask({**pod, "status": {"nominatedNodeName": verdict.preempted_node}})
+    if sorted(victims) != sorted(answer["victims"]):
+        return (
+            first,
+            verdict,
+            f"victims: want {victims} of {first.victims}, got {answer['victims']} on {answer['node']}",
+        )
+    return first, verdict, (_choice_problem if _can_run(verdict) else _failure_problem)(verdict, answer)
+
+
+def _can_run(verdict):
+    return bool(verdict.scores or verdict.preemption) and not verdict.error
+
+
+def _priority(pod):
+    return PRIORITIES.get(pod["spec"].get("priorityClassName"), PRIORITIES["usual"])
 
 
 def _took_nomination(verdict, feasible):
@@ -126,11 +144,24 @@ def _without_zeros(scores):
     return {plugin: score for plugin, score in scores.items() if score}
 
 
-def _ask_berth(command, folder, name, pods):
+def _explain(folder, name, pods):
+    return _by_key(explanation_document(berth.explain(_load(folder, name, pods))))
+
+
+def _plan(folder, pods):
+    return _by_key(plan_document(berth.plan(_load(folder, "batch", pods))))
+
+
+def _load(folder, name, pods):
     _write_list(folder / f"{name}.json", pods)
-    files = ["-f", folder / "cluster.json", "-f", folder / f"{name}.json", "--scheduler-config", folder / "config.json"]
-    result = CliRunner().invoke(app, [command, *map(str, files), "--offline", "-o", "json"], catch_exceptions=False)
-    return {f"{pod['namespace']}/{pod['name']}": pod for pod in json.loads(result.stdout)["pods"]}
+    return berth.load(
+        folder / "cluster.json", folder / f"{name}.json", scheduler_config=folder / "config.json", offline=True
+    )
+
+
+def _by_key(document):
+    """Return the pods of what `-o json` prints."""
+    return {f"{pod['namespace']}/{pod['name']}": pod for pod in json.loads(b"".join(json_pieces(document)))["pods"]}
 
 
 def _write_list(path, items):

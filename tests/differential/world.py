@@ -94,3 +94,4 @@ FIXED = (
     document("CSIDriver", DRIVER, spec={}),
     document("CSIDriver", COUNTED_DRIVER, spec={"storageCapacity": True}),
 )
+PRIORITIES = {obj["metadata"]["name"]: obj["value"] for obj in FIXED if obj["kind"] == "PriorityClass"}

@@ -69,7 +69,7 @@ class Process:
             except (OSError, http.client.HTTPException) as error:
                 return None, str(error)
 
-    def metric(self, name, **labels):
+    def metric(self, name, /, **labels):
         """Return the sum of a metric's samples that have these labels."""
         from prometheus_client.parser import text_string_to_metric_families
 

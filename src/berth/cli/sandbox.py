@@ -93,9 +93,9 @@ def sandbox(
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     with contextlib.suppress(KeyboardInterrupt):
         if not all(map(is_installed, ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl"))):
-            _say(f"Downloading Kubernetes and etcd into {cache_folder()}, once.")
+            _say(f"Downloading Kubernetes {KUBERNETES_VERSION} and etcd into {cache_folder()}, once.")
         kubectl = program("kubectl")
-        _say(f"Starting Kubernetes {KUBERNETES_VERSION}.")
+        _say("Starting the control plane.")
         run_sandbox(contents, announce, scheduler_config=scheduler_config, stock_scheduler=stock_scheduler)
 
 

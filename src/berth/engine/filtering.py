@@ -76,7 +76,7 @@ class Filtering:
         for each, rejections in self._rejections:
             for rejection in rejections:
                 if rejection.overrides:
-                    _record(diagnosis, each.name, [rejection], undecided)
+                    self._record_narrowing(diagnosis, each.name, rejection, undecided)
         # A nominee may make an earlier plugin object than would without it.
         self._judge_with_nominees(undecided)
         for slot, verdict in self._verdicts.items():
@@ -120,6 +120,19 @@ class Filtering:
         for slot, objections in found.items():
             found[slot] = list(dict.fromkeys(objections or self._singly(slot)))
         return found
+
+    def _record_narrowing(self, diagnosis: Diagnosis, plugin: str, rejection: Rejection, undecided: Mask) -> None:
+        """Count the nodes that upstream never filters. It does filter the nominated one, and names who rejected it."""
+        slot = self._cluster.nodes.slot_of.get(self._pod.nominated_node)
+        if slot is not None and undecided[slot]:
+            with DryRun(self._cluster, self._pod, self.filters, slot) as run:
+                verdict = run.verdict()
+            if verdict:
+                self._verdicts[slot] = verdict
+                undecided[slot] = False
+                plugins = " ".join(sorted({plugin, verdict.plugin}))
+                rejection = rejection._replace(reason=rejection.reason.replace(plugin, plugins))
+        _record(diagnosis, plugin, [rejection], undecided)
 
     def _singly(self, slot: int) -> Iterator[Objection]:
         verdict = self._verdicts.get(slot)

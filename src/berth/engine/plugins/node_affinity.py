@@ -46,9 +46,6 @@ class NodeAffinity(Plugin):
 
     def filter(self, cluster: Cluster, pod: PodRecord, state: _State, slots: Slots) -> Iterable[Rejection]:
         nodes, rules = cluster.nodes, pod.shape.node_rules
-        if state.names is not None:
-            reason = "node(s) didn't satisfy plugin(s) [NodeAffinity]"
-            yield Rejection(~nodes.named(state.names)[slots], reason, True, lambda slot: (), overrides=True)
         if self._enforced:
             yield Rejection(
                 ~nodes.selected_by(self._enforced)[slots],
@@ -63,6 +60,9 @@ class NodeAffinity(Plugin):
                 True,
                 lambda slot: _explain(rules, nodes[slot]),
             )
+        if state.names is not None:  # Last, because a node that is judged singly gets one of the reasons above.
+            reason = "node(s) didn't satisfy plugin(s) [NodeAffinity]"
+            yield Rejection(~nodes.named(state.names)[slots], reason, True, lambda slot: (), overrides=True)
 
     def concerns(self, pod: PodRecord, state: _State, other: PodRecord) -> bool:
         return False

@@ -10,6 +10,7 @@ from berth.engine import shape
 from berth.engine.arrays import Mask, Slots
 from berth.engine.cluster import Cluster
 from berth.engine.plugin import Event, Finding, Plugin, PluginArgs, Refusal, Rejection, Trigger
+from berth.engine.plugins.csi_migration import migration
 from berth.engine.plugins.node_affinity import explain_terms
 from berth.engine.plugins.storage import missing, storage_triggers
 from berth.engine.plugins.volume_matching import ClaimOutcome, reach, settle, size_of
@@ -18,6 +19,7 @@ from berth.model.quantity import format_amount
 from berth.model.volumes import (
     SELECTED_NODE,
     CSIDriver,
+    CSINode,
     CSIStorageCapacity,
     PersistentVolume,
     PersistentVolumeClaim,
@@ -63,7 +65,7 @@ class VolumeBinding(Plugin):
                     state.volume_missing = True
                     break
                 state.bound.append(volume)
-                state.out_of_reach |= ~reach(cluster, volume)
+                state.out_of_reach |= ~_bound_reach(cluster, volume)
         return state
 
     def filter(self, cluster: Cluster, pod: PodRecord, state: _State, slots: Slots) -> Iterable[Rejection]:
@@ -87,6 +89,8 @@ class VolumeBinding(Plugin):
         yield Trigger(Event.NODE_RELABELLED, local=True)
         yield from storage_triggers(pod)
         yield from (Trigger(Event.STORAGE_CHANGED, (PersistentVolume, volume.name)) for volume in state.bound)
+        if any(not volume.spec.csi for volume in state.bound):
+            yield Trigger(Event.STORAGE_CHANGED, CSINode)
         if state.delayed or state.volume_missing:
             kinds = (PersistentVolume, StorageClass, CSIDriver, CSIStorageCapacity)
             yield from (Trigger(Event.STORAGE_CHANGED, kind) for kind in kinds)
@@ -119,9 +123,19 @@ def _is_delayed(cluster: Cluster, claim: PersistentVolumeClaim) -> bool:
     return waits and not claim.spec.volume_name
 
 
+def _bound_reach(cluster: Cluster, volume: PersistentVolume) -> Mask:
+    reached = reach(cluster, volume.spec.node_affinity.required)
+    if found := migration(cluster, volume):
+        migrated, required = found
+        return np.where(migrated, reach(cluster, required), reached)
+    return reached
+
+
 def _explain_reach(cluster: Cluster, state: _State, slot: int) -> Iterable[Finding]:
     for volume in state.bound:
-        yield from explain_terms(f"volume {volume.name}", volume.spec.node_affinity.required, cluster.nodes[slot])
+        found = migration(cluster, volume)
+        required = found[1] if found and found[0][slot] else volume.spec.node_affinity.required
+        yield from explain_terms(f"volume {volume.name}", required, cluster.nodes[slot])
 
 
 def _explain_unbindable(claim: PersistentVolumeClaim, slot: int) -> Iterable[Finding]:

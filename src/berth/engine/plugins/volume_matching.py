@@ -8,7 +8,7 @@ from berth.engine.arrays import Ints, Mask
 from berth.engine.cluster import Cluster
 from berth.engine.shape import VolumeBinding
 from berth.model.quantity import ResourceList, units
-from berth.model.selectors import NodeSelectorTerm, Requirement
+from berth.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from berth.model.volumes import (
     SELECTED_NODE,
     CSIDriver,
@@ -36,9 +36,8 @@ class ClaimOutcome:
         return VolumeBinding(self.claim.key, None if choice == _PROVISIONED else self.volumes[choice].name)
 
 
-def reach(cluster: Cluster, volume: PersistentVolume) -> Mask:
-    """Return the nodes that a volume can be used from. Upstream compares labels only."""
-    required = volume.spec.node_affinity.required
+def reach(cluster: Cluster, required: NodeSelector | None) -> Mask:
+    """Return the nodes that meet a volume's node affinity. Upstream compares labels only."""
     return cluster.nodes.matching(required.node_selector_terms, fields=False) if required else cluster.nodes.alive
 
 
@@ -85,7 +84,7 @@ def _match(cluster: Cluster, claim: PersistentVolumeClaim, earlier: list[ClaimOu
     unmatched = nodes.alive.copy()
     taken = [({each.name: index for index, each in enumerate(other.volumes)}, other.choice) for other in earlier]
     for index, volume in enumerate(volumes):
-        chosen = unmatched & reach(cluster, volume)
+        chosen = unmatched & reach(cluster, volume.spec.node_affinity.required)
         for indexes, choices in taken:
             if volume.name in indexes:
                 chosen &= choices != indexes[volume.name]
