@@ -54,6 +54,7 @@ CHANGES = {
     "a field left out": (deployment("web", 3), 0, []),
     "zero values": (deployment("web", 3, hostNetwork=False, volumes=[], affinity=None, nodeSelector={}), 0, []),
     "replicas left out": (deployment("web", None), 0, []),
+    "a whole number with a point": (deployment("web", 4.0), 1, []),
     "more": (deployment("web", 5), 2, []),
     "fewer": (deployment("web", 1), 0, [2, 1]),
     "none": (deployment("web", 0), 0, [2, 1, 0]),
@@ -269,6 +270,8 @@ WARNINGS = {
     ),
     "another scope's quota": ([*CLUSTER, quota(scopes=["Terminating"]), deployment("d", 2, cpu=2)], None),
     "no such namespace": ([*CLUSTER, served(thing("Namespace", "a")), pod("p")], "namespace default does not exist"),
+    "a name": ([*CLUSTER, pod("Web_1")], "metadata.name would be refused"),
+    "a label": ([*CLUSTER, pod("p", labels={"chart": "a-1+2"})], "chart=a-1+2 would be refused"),
     "no classes": ([*CLUSTER, DB], "no StorageClass"),
     "given twice": ([*CLUSTER, pod("p"), pod("p", cpu=1)], "only this later one counts"),
     "paused": (

@@ -1,11 +1,8 @@
-import copy
-import random
-
 import pytest
 
 from berth.errors import InputError
-from tests.manifests.scenarios import claim_template, cron_job, running_deployment, scenario, served, thing, workload
-from tests.support.objects import affinity, anti_affinity, deployment, job, node, pod, spread, term
+from tests.manifests.scenarios import claim_template, cron_job, scenario, served, thing, workload
+from tests.support.objects import affinity, deployment, job, node, pod, spread, term
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -108,33 +105,3 @@ def test_real_fields_and_served_objects_get_no_warning():
     fine = container(resources={"claims": [{"name": "a"}], "requests": None}, resizePolicy=[], restartPolicyRules=[])
     newer = served(pod("q", affinity={"somethingNew": {}}))
     assert scenario(node("n"), edited(fine, hostname="a", serviceAccount="b", tolerations=None), newer).warnings == ()
-
-
-def places(value):
-    for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
-        yield value, key
-        yield from places(value[key])
-
-
-def test_any_wrong_value_is_bad_input_and_never_a_crash():
-    rules = {"affinity": anti_affinity(term({"a": "b"})), "topologySpreadConstraints": [spread({"a": "b"})], "cpu": 1}
-    documents = [
-        node("n1"),
-        *running_deployment("web", 1, **rules),
-        deployment("web", 2, **rules),
-        workload("StatefulSet", "db", fields={"volumeClaimTemplates": [claim_template()]}),
-        workload("DaemonSet", "agent"),
-        cron_job("c"),
-        {"apiVersion": "v1", "kind": "List", "items": [pod("p", **rules)]},
-    ]
-    draw, refused = random.Random(1), 0
-    for _ in range(700):
-        broken = copy.deepcopy(documents)
-        holder, key = draw.choice(list(places(broken))[1:])
-        holder[key] = draw.choice([None, None, "", "x", -1, 10**30, 1.5, True, [], [None], [[]], {}, {"a": None}])
-        try:
-            scenario(*broken)
-        except InputError as error:
-            refused += 1
-            assert error.file.startswith("in.json")
-    assert 200 < refused < 650

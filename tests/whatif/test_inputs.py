@@ -15,6 +15,10 @@ from tests.support.processes import free_port, run_berth
 from tests.support.waiting import wait_until
 
 CONTROLLERS = ("deployment", "replicaset")
+EVERY_KIND = (
+    "nodes,pods,ns,svc,pdb,priorityclass,runtimeclass,limitrange,quota,deploy,rs,rc,sts,ds,job,cronjob,"
+    "sc,pv,pvc,csinode,csidriver,csistoragecapacity,volumeattachment"
+)
 SECRET = "hunter2-hunter2"
 
 
@@ -65,14 +69,14 @@ def write(folder, name, *documents):
 @pytest.mark.parametrize(
     "commands",
     [
-        [("get", "nodes,all", "-A", "-o", "json")],
+        [("get", EVERY_KIND, "-A", "-o", "json")],
         [("get", "nodes,all", "-A", "-o", "yaml", "--show-managed-fields")],
         [("get", "nodes", "-o", "yaml"), ("get", "pods", "-o", "yaml")],
         [("get", "--raw", "/api/v1/nodes"), ("get", "--raw", "/api/v1/pods")],
         [("cluster-info", "dump", "-A")],
         [("cluster-info", "dump", "-A", "-o", "yaml")],
     ],
-    ids=lambda commands: " ".join(commands[0]),
+    ids=lambda commands: " ".join(word[:12] for word in commands[0]),
 )
 def test_what_kubectl_prints_reads_as_the_cluster_does(cluster, kubectl, tmp_path, commands):
     (tmp_path / "dump").write_bytes(b"".join(kubectl(*command) for command in commands))

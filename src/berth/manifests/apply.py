@@ -211,7 +211,7 @@ class _Application:
             if same and self._inventory.served[Pod]:
                 self._warn(manifest, cautions.ONLY_PODS)
             return same
-        ours, theirs = msgspec.json.decode(manifest.template), msgspec.json.decode(live.json)
+        ours, theirs = msgspec.json.decode(manifest.template), live.decoded()
         if not templates.is_unchanged(templates.redacted(ours) if live.redacted else ours, theirs):
             return False
         if live.redacted:

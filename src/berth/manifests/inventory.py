@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Any, TypeVar, cast
@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from berth.errors import InputError
 from berth.manifests.controllers import generated_name
+from berth.manifests.decoding import key_in, metadata_in, plain, typed
 from berth.manifests.documents import read_pieces
 from berth.manifests.kinds import model_of
 from berth.manifests.spelling import misspellings
 from berth.manifests.text import TOO_DEEP, Piece, Readable
-from berth.manifests.validation import check, check_pod_spec, check_pod_status
-from berth.model.codec import decode
+from berth.manifests.validation import check, check_pod_spec, check_pod_status, unacceptable_names
 from berth.model.meta import Model, Object
 from berth.model.node import Node
 from berth.model.pod import Pod
@@ -75,6 +75,10 @@ class LiveTemplate:
     json: bytes
     redacted: bool
     """Whether it came from a snapshot."""
+    file: str
+
+    def decoded(self) -> Any:
+        return plain(self.json, self.file)
 
 
 _decode_head = msgspec.json.Decoder(_Head).decode
@@ -124,7 +128,7 @@ class Inventory:
                 after_pod = kind == "Pod"
             elif piece.within is None and head.api_version and (head.metadata or head.spec or head.items):
                 hint = " (is the file cut short?)" if head.items else ""
-                raise InputError(f"is missing{hint}", file=file, subject=_key(piece.json), field="kind")
+                raise InputError(f"is missing{hint}", file=file, subject=key_in(piece.json), field="kind")
             elif piece.within is not None and head.metadata:
                 kindless.append(piece._replace(json=msgspec.json.format(piece.json, indent=-1)))
             if piece.within is None:
@@ -140,7 +144,7 @@ class Inventory:
     def _end_document(self, document: Piece, items: list[Piece], api_version: str, list_kind: str, name: str) -> None:
         """Take in the items that had no kind, now that their list's is known."""
         if _is_snapshot(api_version, list_kind, name):
-            self.snapshots[name] = header = _typed(document.json, SnapshotHeader, name)
+            self.snapshots[name] = header = typed(document.json, SnapshotHeader, name)
             self.unreadable.update(header.unreadable)
             self.complete |= header.complete
         kind = _item_kind(list_kind)
@@ -164,9 +168,9 @@ class Inventory:
                 self.add_file(BytesIO(data), file)
             except RecursionError:
                 raise InputError(TOO_DEEP, file=file) from None
-        elif kind != "PodTemplate" and _CONTAINERS.search(data) and not _metadata(data).get("uid"):
+        elif kind != "PodTemplate" and _CONTAINERS.search(data) and not metadata_in(data).get("uid"):
             problem = "holds a pod template, but Berth does not know what pods this kind makes, and plans none"
-            self._warn(file, kind, _key(data), problem)
+            self._warn(file, kind, key_in(data), problem)
 
     def _add_served_pods(self, array: bytes, within: dict[str, Any]) -> bool:
         """Most of a big dump is served pods, so they have a quick way. The general one explains any fault."""
@@ -197,12 +201,12 @@ class Inventory:
             self._checked[id(status.container_statuses)] = status.container_statuses
 
     def _add_typed(self, model: type[Object], data: bytes, file: str, *, redacted: bool) -> Object:
-        obj = self._identified(_without_last_applied(_typed(data, model, file)), file)
+        obj = self._identified(_without_last_applied(typed(data, model, file)), file)
         kind, served = model.__name__, bool(obj.metadata.uid)
         suspects = []
         if not served and isinstance(obj, Pod | Workload):
             spec_path = "spec" if isinstance(obj, Pod) else f"{template_path(obj)}.spec"
-            suspects = list(misspellings(_plain(data, file), spec_path))
+            suspects = [*misspellings(plain(data, file), spec_path), *unacceptable_names(obj)]
         try:
             check(obj)
         except InputError as error:
@@ -218,7 +222,7 @@ class Inventory:
             return obj
         self.served[model][obj.key] = self._sharer.pod(obj) if isinstance(obj, Pod) else obj
         if template:
-            self.templates[WorkloadRef.of(obj)] = LiveTemplate(template, redacted)
+            self.templates[WorkloadRef.of(obj)] = LiveTemplate(template, redacted, file)
         return obj
 
     def _identified(self, obj: Object, file: str) -> Object:
@@ -249,8 +253,10 @@ def _head(piece: Piece, file: str) -> _Head:
         return _decode_head(piece.json)
     except msgspec.ValidationError:
         return _Head()
-    except UnicodeDecodeError:
+    except (msgspec.DecodeError, UnicodeDecodeError):
         raise InputError("the text is not UTF-8", file=file) from None
+    except RecursionError:
+        raise InputError(TOO_DEEP, file=file) from None
 
 
 def _text(value: Any) -> str:
@@ -270,53 +276,6 @@ def _is_snapshot(api_version: Any, kind: Any, name: str) -> bool:
     return True
 
 
-def _plain(data: bytes, file: str) -> Any:
-    try:
-        return decode(data, dict)
-    except InputError as error:
-        raise error.within(file=file) from None
-    except RecursionError:
-        raise InputError(TOO_DEEP, file=file) from None
-
-
-def _typed(data: bytes, model: type[Any], file: str) -> Any:
-    try:
-        return decode(data, model)
-    except RecursionError:
-        raise InputError(TOO_DEEP, file=file) from None
-    except InputError as error:
-        field = next(_faulty_keys(_plain(data, file), error.field), error.field)
-        hint = " (put it in quotes)" if re.match(r"expected `str`, got `(bool|int|float)`", error.problem) else ""
-        subject = f"{model.__name__} {_key(data)}".strip()
-        raise InputError(error.problem + hint, file=file, subject=subject, field=field) from None
-
-
-def _faulty_keys(value: Any, field: str) -> Iterator[str]:
-    """msgspec writes `labels[...]` for a fault in a map, without the key."""
-    if not field.endswith("[...]"):
-        return
-    path = field.removesuffix("[...]")
-    try:
-        for name, index in re.findall(r"([A-Za-z]+)|\[(\d+)\]", path):
-            value = value[name] if name else [item for item in value if item is not None][int(index)]
-    except (LookupError, TypeError):
-        return
-    odd = [key for key, item in value.items() if not isinstance(item, str | None)]
-    yield from (f"{path}.{key}" for key in sorted(odd, key=lambda key: type(value[key]) in (int, float)))
-
-
-def _metadata(data: bytes) -> dict[str, Any]:
-    try:
-        return decode(_decode_head(data).metadata, dict)
-    except (InputError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return {}
-
-
-def _key(data: bytes) -> str:
-    meta = _metadata(data)
-    return "/".join(str(part) for part in (meta.get("namespace"), meta.get("name") or meta.get("generateName")) if part)
-
-
 def _template(workload: Workload, data: bytes) -> bytes:
     """A served workload's template is kept only if a manifest could be compared with it."""
     if workload.metadata.uid and (owner := workload.controller) and owner.kind in ("Deployment", "CronJob"):
@@ -324,7 +283,7 @@ def _template(workload: Workload, data: bytes) -> bytes:
     spec = msgspec.json.decode(data, type=_Templated).spec
     if isinstance(workload, CronJob):
         spec = spec and spec.job_template and spec.job_template.spec
-    return msgspec.json.format(spec.template, indent=-1) if spec and spec.template else b""
+    return msgspec.json.format(spec.template, indent=-1) if spec and bytes(spec.template).startswith(b"{") else b""
 
 
 def _without_last_applied(obj: T) -> T:

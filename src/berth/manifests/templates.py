@@ -59,7 +59,7 @@ def is_unchanged(wanted: Any, live: Any, field: str = "", parent: str = "") -> b
 
 def left_out(wanted: dict[str, Any], live: dict[str, Any]) -> list[str]:
     """Name the placement rules that run today and that the manifest does not mention."""
-    return [name for name in _PLACEMENT if live["spec"].get(name) and not wanted["spec"].get(name)]
+    return [name for name in _PLACEMENT if (live.get("spec") or {}).get(name) and not wanted["spec"].get(name)]
 
 
 def redacted(value: Any, field: str = "") -> Any:

@@ -40,6 +40,7 @@ from berth.model.workloads import (
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _LABEL_KEY = re.compile(rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
 _LABEL_VALUE = re.compile(rf"(?:{_NAME})?")
+_OBJECT_NAME = re.compile(r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?")
 _PERCENT = re.compile(r"[0-9]{1,9}%")
 _SET_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
@@ -99,6 +100,16 @@ def check_pod_status(status: PodStatus) -> None:
         for place, container in _each(statuses, f"status.{name}"):
             _resources(container.resources, f"{place}.resources")
             _quantities(container.allocated_resources, f"{place}.allocatedResources")
+
+
+def unacceptable_names(obj: Pod | Workload) -> Iterator[str]:
+    """These would fail the apply, but do not keep Berth from answering."""
+    if not _OBJECT_NAME.fullmatch(obj.name):
+        yield "metadata.name would be refused: it takes lower-case letters, digits, - and ."
+    labels = (obj if isinstance(obj, Pod) else template_of(obj)).metadata.labels
+    for key, value in labels.items():
+        if not (_LABEL_KEY.fullmatch(key) and _LABEL_VALUE.fullmatch(value)):
+            yield f"the label {key[:100]}={value[:100]} would be refused: it is not a valid key and value"
 
 
 def _workload(workload: Workload) -> None:

@@ -15,6 +15,7 @@ _WORD = r"[\w/.$](?:[!-9;-~]|:(?=[!-~]))*+"
 _SIMPLE = re.compile(rf'(?:({_WORD}):(?: |\Z))?(?:({_WORD}(?: {_WORD})*)|"([ !#-\[\]-~]*)")?', re.ASCII)
 _START = re.compile(rb"( *)(- )?")
 _OPENS = re.compile(rb"[^\s\"'#|>].*:")
+# Blank lines, comments, nested lists, explicit keys, tags, anchors, aliases and merges depend on what is around them.
 _NOT_ALONE = re.compile(rb"\s|(?:[^\n]*?:\s+)?(?:[-?](?:\s|$)|[&*!#]|<<|[\[{].*[&*])|[^\n]*:[ \t]+$|$", re.DOTALL)
 _OTHER_BREAKS = re.compile("\r|\x85|\u2028|\u2029".encode())
 _CAPACITY = 200_000
@@ -122,7 +123,7 @@ def _joined(lines: list[bytes]) -> list[bytes]:
 
 
 def _unusual(line: bytes, column: int) -> tuple[str | None, Any]:
-    """Have libyaml read one entry. Anchors and merges reach beyond it, so they are declined."""
+    """Have libyaml read one entry."""
     if _OTHER_BREAKS.search(line) or _NOT_ALONE.match(line, column):
         raise _DeclinedError
 

@@ -78,7 +78,9 @@ class YamlReader:
             if "nesting depth" in str(error.problem):  # libyaml looks ahead, and may meet its own limit first.
                 raise self._error(TOO_DEEP, error.problem_mark) from None
             problem = f"broken YAML: {error.problem}"
-            if error.context and error.context_mark:
+            if "cannot start any token" in problem:
+                problem += ", such as a tab, ` or @"
+            elif error.context and error.context_mark:
                 problem += f" ({error.context} from line {error.context_mark.line + line})"
             raise self._error(problem, error.problem_mark) from None
         except yaml.reader.ReaderError as error:

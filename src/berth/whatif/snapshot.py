@@ -53,7 +53,7 @@ def _saved(obj: Object, inventory: Inventory) -> dict[str, Any]:
         holder = document
         for step in ("spec", "jobTemplate", "spec") if isinstance(obj, CronJob) else ("spec",):
             holder = holder.setdefault(step, {})
-        whole = msgspec.json.decode(template.json)
+        whole = template.decoded()
         holder["template"] = whole if template.redacted else redacted(whole)
     return document
 

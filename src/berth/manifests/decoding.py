@@ -1,0 +1,82 @@
+"""One object's JSON to a struct, with errors that name the file, the object and the field."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import msgspec
+
+from berth.errors import InputError
+from berth.manifests.text import MAX_DEPTH, TOO_DEEP
+from berth.model.codec import decode
+from berth.model.meta import Model
+
+T = TypeVar("T")
+
+
+class _WithMetadata(Model, frozen=True):
+    metadata: dict[str, Any] = {}
+
+
+def plain(data: bytes, file: str) -> Any:
+    """Return an object as plain data that is shallow enough to walk."""
+    try:
+        document = decode(data, dict)
+    except InputError as error:
+        raise error.within(file=file) from None
+    except RecursionError:
+        raise InputError(TOO_DEEP, file=file) from None
+    level: list[Any] = [document]
+    for _ in range(MAX_DEPTH):
+        members = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
+        if not (level := [item for item in members if isinstance(item, dict | list)]):
+            return document
+    raise InputError(TOO_DEEP, file=file)
+
+
+def typed(data: bytes, model: type[T], file: str) -> T:
+    try:
+        return decode(data, model)
+    except RecursionError:
+        raise InputError(TOO_DEEP, file=file) from None
+    except InputError as error:
+        document = plain(data, file)
+        if "got `float`" in error.problem:  # kubectl sends 2.0 as 2.
+            whole = msgspec.json.encode(msgspec.json.Decoder(float_hook=_whole_if_possible).decode(data))
+            if whole != data:
+                return typed(whole, model, file)
+        field = next(_faulty_keys(document, error.field), error.field)
+        hint = " (put it in quotes)" if re.match(r"expected `str`, got `(bool|int|float)`", error.problem) else ""
+        subject = f"{model.__name__} {key_in(data)}".strip()
+        raise InputError(error.problem + hint, file=file, subject=subject, field=field) from None
+
+
+def _faulty_keys(value: Any, field: str) -> Iterator[str]:
+    """msgspec writes `labels[...]` for a fault in a map, without the key."""
+    if not field.endswith("[...]"):
+        return
+    path = field.removesuffix("[...]")
+    try:
+        for name, index in re.findall(r"([A-Za-z]+)|\[(\d+)\]", path):
+            value = value[name] if name else [item for item in value if item is not None][int(index)]
+    except (LookupError, TypeError):
+        return
+    odd = [key for key, item in value.items() if not isinstance(item, str | None)]
+    yield from (f"{path}.{key}" for key in sorted(odd, key=lambda key: type(value[key]) in (int, float)))
+
+
+def metadata_in(data: bytes) -> dict[str, Any]:
+    try:
+        return decode(data, _WithMetadata).metadata
+    except (InputError, RecursionError):
+        return {}
+
+
+def key_in(data: bytes) -> str:
+    meta = metadata_in(data)
+    return "/".join(str(part) for part in (meta.get("namespace"), meta.get("name") or meta.get("generateName")) if part)
+
+
+def _whole_if_possible(text: str) -> int | float:
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**63 else number
