@@ -250,6 +250,14 @@ async def test_helpers_come_last_and_their_faults_cost_only_their_credentials(fr
         assert [helper.calls for helper in helpers] == [calls, calls]
 
 
+async def test_an_unforeseen_fault_is_an_answer_too(registry, inspector):
+    def refuses(address):
+        raise LookupError("hunter2")
+
+    found = await failure(inspector(refuses=refuses), f"{registry.host}/multi:1")
+    assert found == ("reading it failed unexpectedly (LookupError)", False)
+
+
 async def test_a_challenge_may_come_late_and_a_token_may_be_revoked(front, inspector):
     server = front(auth="bearer", intercept=lambda request: Reply(200) if request.path == "/v2/" else None)
     subject = inspector()
@@ -257,6 +265,13 @@ async def test_a_challenge_may_come_late_and_a_token_may_be_revoked(front, inspe
         assert await architectures(subject, f"{server.host}/multi:1", revalidate=True) == BOTH
         assert server.count("/token") == tokens
         server.tokens.clear()
+
+
+async def test_an_open_repository_beside_private_ones(front, inspector):
+    server, subject = front(auth="bearer", users=USERS), inspector()
+    server.intercept = lambda request: server.forward(request) if "/multi/" in request.path else None
+    assert "the token service answered 401" in (await failure(subject, f"{server.host}/single:1"))[0]
+    assert await architectures(subject, f"{server.host}/multi:1") == BOTH
 
 
 async def test_a_missing_scope_is_added(front, inspector):

@@ -13,7 +13,7 @@ from berth.kube.backoff import Backoff
 from berth.kube.client import Patch
 from berth.kube.clock import unix_time
 from berth.kube.context import Context
-from berth.kube.errors import ApiError, Conflict, Forbidden, Invalid, NotFound, NotLeader
+from berth.kube.errors import ApiError, Conflict, NotFound, NotLeader, ServerError
 from berth.kube.logs import log
 from berth.kube.queue import WorkQueue
 from berth.kube.resources import metadata_of
@@ -174,8 +174,10 @@ class GateController:
         except ApiError as error:
             message = f'Failed to remove the scheduling gate "{GATE}": {error}'
             self._record(pod, Note(Reason.GATE_NOT_REMOVED, message, warning=True))
-            case.refusals += isinstance(error, Invalid | Forbidden)
-            if outcome is None or not (case.refusals >= _REFUSALS and error.refused):
+            # A 5xx may come from an admission webhook that fails on this very change.
+            refused = not error.retryable or (isinstance(error, ServerError) and time.monotonic() > case.deadline)
+            case.refusals += refused
+            if outcome is None or not refused or case.refusals < _REFUSALS:
                 raise
             # Some admission policy forbids the change. A pod without it is better than one that never runs.
             log.warning("Releasing a pod unchanged, as the change was refused", pod=pod.key, error=str(error))

@@ -28,7 +28,7 @@ async def warn_of_escalator(context: Context) -> None:
     """Warn in the log, in an event and in a gauge, again and again while it is there."""
     while True:
         try:
-            sign = await _find_sign(context.client)
+            sign = await find_sign(context.client)
         except ApiError as error:
             log.warning("Cannot check for stock Escalator", error=str(error))
         else:
@@ -40,7 +40,7 @@ async def warn_of_escalator(context: Context) -> None:
         await asyncio.sleep(_INTERVAL)
 
 
-async def _find_sign(client: Client) -> Json | Node | None:
+async def find_sign(client: Client) -> Json | Node | None:
     """Berth's autoscaler uses the same Lease and taint, so it is told apart by who last wrote the Lease."""
     with suppress(Forbidden):
         if lease := await client.find(LEASES, f"{LEASE_NAMESPACE}/{LEASE_NAME}"):

@@ -20,7 +20,6 @@ from berth.model.selectors import LabelSelector, Requirement
 CONFIG_VERSION = "kube-berth.io/v1alpha1"
 CLUSTER_CONFIG_NAME = "cluster"
 
-_NOT_EXCLUDED = LabelSelector(match_expressions=(Requirement(EXCLUDE_LABEL, "DoesNotExist"),))
 _ARCHITECTURE = re.compile(r"[a-z][a-z0-9]{1,19}|386")
 _MISSPELLINGS = ("aarch64", "x64", "i386", "armhf", "armel")
 _TAINT_KEY = re.compile(r"(?:[a-z0-9][a-z0-9.-]{0,252}/)?[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
@@ -49,12 +48,16 @@ class _Weight(Model, frozen=True, forbid_unknown_fields=True):
     weight: Annotated[int, msgspec.Meta(ge=1, le=100)]
 
 
+class _Selector(LabelSelector, frozen=True, forbid_unknown_fields=True):
+    """A misspelt field would leave it empty, and so select everything."""
+
+
 class ArchConfig(Model, frozen=True, forbid_unknown_fields=True):
     """The file that `--config` names."""
 
     api_version: str = CONFIG_VERSION
     kind: Literal["ArchConfig"] = "ArchConfig"
-    namespace_selector: LabelSelector = _NOT_EXCLUDED
+    namespace_selector: _Selector = _Selector(match_expressions=(Requirement(EXCLUDE_LABEL, "DoesNotExist"),))
     preferences: tuple[_Weight, ...] = ()
     fallback_architecture: str = ""
     tolerate_taints: tuple[str, ...] = ()

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -23,6 +24,7 @@ from berth.arch.policy import (
 )
 from berth.errors import InputError
 from berth.kube.context import Context
+from berth.kube.informer import Informer
 from berth.kube.logs import log
 from berth.kube.resources import Json, metadata_of
 from berth.kube.webhook import AdmissionRequest, Hook, WebhookOptions
@@ -34,7 +36,7 @@ from berth.model.policy import Namespace
 from berth.platforms.cluster import ClusterPlatforms
 from berth.platforms.export import check_destination, export
 from berth.platforms.options import RegistryOptions
-from berth.platforms.sources import RegistrySources
+from berth.platforms.sources import RegistrySources, wait_settled
 
 _EXPORT_RETRY = 5.0
 
@@ -66,7 +68,7 @@ async def run(options: ArchOptions, context: Context) -> None:
         context.spawn(_keep_exported(platforms.sources, options.export_dir))
     context.spawn(platforms.run())
     context.ready_when(lambda: None if platforms.synced else "reading the registry configuration")
-    policy_of = _follow_policy(context, options)
+    policy_of = await _follow_policy(context, options)
     if options.webhook:
         hook = gate_hook(options.excluded_namespaces)
         await serve_webhook(context, options.webhook, hook, functools.partial(admit, policy_of))
@@ -94,10 +96,15 @@ def admit(policy_of: Callable[[Pod], Policy], request: AdmissionRequest) -> list
         return admission_patch(pod, policy, gate=gate)
 
 
-def _follow_policy(context: Context, options: ArchOptions) -> Callable[[Pod], Policy]:
-    namespaces = context.informer(metadata_of(Namespace), optional=True)
-    cluster = context.informer(ClusterPodPlacementConfig, optional=True)
-    by_namespace = context.informer(PodPlacementConfig, optional=True).index(lambda config: [config.namespace])
+async def _follow_policy(context: Context, options: ArchOptions) -> Callable[[Pod], Policy]:
+    namespaces = Informer(context.client, metadata_of(Namespace), optional=True)
+    cluster = Informer(context.client, ClusterPodPlacementConfig, optional=True)
+    namespaced = Informer(context.client, PodPlacementConfig, optional=True)
+    by_namespace = namespaced.index(lambda config: [config.namespace])
+    informers: list[Informer[Any]] = [namespaces, cluster, namespaced]
+    for informer in informers:
+        context.spawn(informer.run())
+    await wait_settled(informers)
 
     def policy_of(pod: Pod) -> Policy:
         if pod.namespace in options.excluded_namespaces:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from berth.cli.audit import audit
 from berth.cli.flags import ClusterFlags, duration_option, new_app, with_flags
 from berth.cli.registry_flags import ClusterRegistryFlags
 from berth.cli.service import LeaseFlags, ServiceFlags
@@ -82,6 +83,9 @@ def arch(invocation: typer.Context, flags: ArchFlags, service: ServiceFlags, lea
 
     options = flags.options()
     service.build("arch", lease).serve(functools.partial(run, options))
+
+
+app.command()(audit)
 
 
 @app.command()

@@ -20,6 +20,7 @@ _TIMEOUT_SECONDS = 5
 
 
 class _Resource(Model, frozen=True):
+    group: str = ""
     resource: str = ""
 
 
@@ -41,22 +42,38 @@ Mutator = Callable[[AdmissionRequest], list[Json]]
 
 @dataclass(frozen=True)
 class Hook:
-    """A webhook on the creation of one kind of object."""
+    """A webhook on the creation of objects."""
 
     name: str
     path: str
     api_version: str
     plural: str
     namespace_selector: Json = field(default_factory=dict)
+    also: tuple[tuple[str, str], ...] = ()
+    """More kinds, each as its `api_version` and `plural`."""
+
+    @property
+    def _kinds(self) -> list[tuple[str, str, str]]:
+        """Each one's group, version and plural."""
+        kinds = ((self.api_version, self.plural), *self.also)
+        return [(*api_version.rpartition("/")[::2], plural) for api_version, plural in kinds]
+
+    def covers(self, request: AdmissionRequest) -> bool:
+        """Somebody else may have registered the webhook, and more widely."""
+        asked = request.resource.group, request.resource.resource
+        known = any(asked == (group, plural) for group, _, plural in self._kinds)
+        return known and request.operation == "CREATE" and not request.sub_resource
 
     def registration(self, client_config: Json) -> Json:
         """Return it as one of the `webhooks` of a MutatingWebhookConfiguration."""
-        group, _, version = self.api_version.rpartition("/")
-        rule = {"operations": ["CREATE"], "apiGroups": [group], "apiVersions": [version], "resources": [self.plural]}
+        rules = [
+            {"operations": ["CREATE"], "apiGroups": [group], "apiVersions": [version], "resources": [plural]}
+            for group, version, plural in self._kinds
+        ]
         return {
             "name": self.name,
             "clientConfig": client_config,
-            "rules": [rule],
+            "rules": rules,
             "namespaceSelector": self.namespace_selector,
             "admissionReviewVersions": ["v1"],
             "failurePolicy": "Ignore",
@@ -90,9 +107,8 @@ def answer(review: bytes, hook: Hook, mutate: Mutator) -> bytes:
     """Return the AdmissionReview that answers this one. Raises ValueError if it is none."""
     request = _decode_review(review).request
     response: Json = {"uid": request.uid, "allowed": True}
-    ours = (request.operation, request.resource.resource, request.sub_resource) == ("CREATE", hook.plural, "")
     try:
-        if ours and (patch := mutate(request)):
+        if hook.covers(request) and (patch := mutate(request)):
             response |= {"patchType": "JSONPatch", "patch": base64.b64encode(msgspec.json.encode(patch)).decode()}
     except Exception as error:
         FAULTS.inc()

@@ -148,4 +148,4 @@ def merge_order(lists: Sequence[Sequence[str]], source: str) -> list[str]:
         order.append(first)
         del before[first]
     # The source comes last without being named.
-    return order[:-1] if order[-1] == source else order
+    return order[:-1] if order[-1:] == [source] else order

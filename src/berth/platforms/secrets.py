@@ -18,7 +18,7 @@ from berth.registry.memo import Memo
 T = TypeVar("T")
 
 _KEY_BY_TYPE = {"kubernetes.io/dockerconfigjson": ".dockerconfigjson", "kubernetes.io/dockercfg": ".dockercfg"}
-_LIFETIME = 30.0
+_LIFETIME = 10.0
 _Key = tuple[str, tuple[Named, ...] | str]
 """A namespace, with the secrets or else the name of the service account that lists them."""
 

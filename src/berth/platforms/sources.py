@@ -1,12 +1,13 @@
 """A cluster's registry configuration, kept current from its objects and from files."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from berth.errors import InputError
 from berth.kube.access import READ, Permission, allow
 from berth.kube.client import Client
+from berth.kube.errors import ServerError, TooManyRequests
 from berth.kube.informer import Informer
 from berth.kube.logs import log
 from berth.model.meta import Object
@@ -19,6 +20,7 @@ from berth.registry.credentials import Keyring
 T = TypeVar("T", bound=Object)
 
 _FILE_POLL = 2.0
+_PATIENCE = 15.0
 
 
 class ConfigMap(Object, frozen=True):
@@ -37,6 +39,21 @@ def source_permissions(options: RegistryOptions) -> list[Permission]:
         namespace, _, name = key.partition("/")
         needed += [allow(kind, *READ, namespace=namespace, names=[name], why=why)] if key else []
     return needed
+
+
+async def wait_settled(informers: Sequence[Informer[Any]], patience: float = _PATIENCE) -> None:
+    """Wait for optional kinds, but not for one that the server keeps failing on, as it does without a CRD's webhook."""
+
+    async def wait(informer: Informer[Any]) -> None:
+        while not informer.synced:
+            try:
+                await asyncio.wait_for(informer.wait_synced(), patience)
+            except TimeoutError:
+                if isinstance(informer.problem, ServerError | TooManyRequests):
+                    log.warning("Going on without a kind", resource=str(informer.resource), error=str(informer.problem))
+                    return
+
+    await asyncio.gather(*map(wait, informers))
 
 
 class RegistrySources:
@@ -76,8 +93,7 @@ class RegistrySources:
                 tasks.create_task(informer.run())
             if self._options.registries_conf or self._options.hosts_dir or self._options.certs_dirs:
                 tasks.create_task(self._poll_files())
-            for informer in informers:
-                await informer.wait_synced()
+            await wait_settled(informers)
             await self._follow(tasks)
 
     async def _follow(self, tasks: asyncio.TaskGroup) -> None:
@@ -94,7 +110,7 @@ class RegistrySources:
                 authorities = self._watch(ConfigMap, f"{CONFIG_NAMESPACE}/{named}") if named else None
                 if authorities:
                     watching = tasks.create_task(authorities.run())
-                    await authorities.wait_synced()
+                    await wait_settled([authorities])
             self._merge(image, [*self._certificates, authorities] if authorities else self._certificates)
             await self._changed.wait()
 

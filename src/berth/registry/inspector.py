@@ -106,6 +106,9 @@ class Inspector:
                         return image, math.inf if _pinned(route) else self._lifetimes.tag
             except TimeoutError:
                 errors.append(RegistryError(f"no answer within {self._timeout:g}s", retryable=True))
+            except Exception as error:
+                # Pod authors choose the servers, so no answer of theirs may stop a process that serves other pods.
+                errors.append(RegistryError(f"reading it failed unexpectedly ({type(error).__name__})"))
             failures += ((endpoint.server.host, error) for error in errors)
         retryable = any(error.retryable for _, error in failures)
         if known and retryable:

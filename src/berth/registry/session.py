@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from http import HTTPStatus
 
 import msgspec
@@ -68,6 +68,8 @@ class Session:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._greetings: Memo[Server, _Greeting] = Memo(1024)
+        self._challenges: Memo[tuple[Server, str], Challenge] = Memo(4096)
+        """Those of repositories, which may differ from their server's."""
         self._tokens: Memo[tuple[Server, str, Challenge, Credential | None], str] = Memo(4096)
 
     async def close(self) -> None:
@@ -91,15 +93,23 @@ class Session:
                 self._greetings.forget(server)  # It may have gained or lost TLS.
                 raise
 
-        sent = await self._authorization(endpoint, greeting, credential)
+        repository = server, endpoint.path
+        challenge = self._challenges.peek(repository) or greeting.challenge
+        try:
+            sent = await self._authorization(endpoint, greeting.root, challenge, credential)
+        except RegistryError as error:
+            if credential or error.retryable:
+                raise
+            sent = None  # A token service may turn strangers away while some repositories are open to all.
         response = await send(sent)
         if response.status != HTTPStatus.UNAUTHORIZED or response.foreign:
             return response
         # Once more, if that could go differently: with a new challenge, or a new token for one that was revoked.
-        challenge = _challenge_of(response) or greeting.challenge
-        if challenge and not challenge.missing_scope:
-            self._greetings.put(server, replace(greeting, challenge=challenge), _GREETING_LIFETIME)
-        renewed = await self._authorization(endpoint, replace(greeting, challenge=challenge), credential, refused=sent)
+        if challenge := _challenge_of(response) or challenge:
+            self._challenges.put(repository, challenge, _GREETING_LIFETIME)
+        else:
+            self._greetings.forget(server)  # Some registries challenge only there, and it may have failed.
+        renewed = await self._authorization(endpoint, greeting.root, challenge, credential, refused=sent)
         return response if renewed == sent else await send(renewed)
 
     async def _greet(self, server: Server) -> tuple[_Greeting, float]:
@@ -119,9 +129,13 @@ class Session:
         return await greet("http"), _GREETING_LIFETIME
 
     async def _authorization(
-        self, endpoint: Endpoint, greeting: _Greeting, credential: Credential | None, refused: str | None = None
+        self,
+        endpoint: Endpoint,
+        root: URL,
+        challenge: Challenge | None,
+        credential: Credential | None,
+        refused: str | None = None,
     ) -> str | None:
-        challenge = greeting.challenge
         if challenge is None:
             return None
         if challenge.scheme == "basic":
@@ -131,7 +145,7 @@ class Session:
         key = endpoint.server, endpoint.path, challenge, credential
         if refused and self._tokens.peek(key) == refused:
             self._tokens.forget(key)
-        realm = resolve_url(challenge.realm, greeting.root)
+        realm = resolve_url(challenge.realm, root)
         return await self._tokens.get(key, functools.partial(self._fetch_token, endpoint, realm, challenge, credential))
 
     async def _fetch_token(

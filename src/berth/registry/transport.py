@@ -127,6 +127,8 @@ class Transport:
                 return Response(reply.status, reply.headers, await _read(reply), foreign)
         except aiohttp.ClientConnectorError as error:
             raise _unreachable(error) from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise UnreachableError(f"the proxy answered {error.status}", retryable=True) from None
         except aiohttp.ConnectionTimeoutError:
             raise UnreachableError("connecting timed out", retryable=True) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError) as error:

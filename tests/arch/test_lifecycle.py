@@ -1,0 +1,117 @@
+"""Starting, killing and uninstalling."""
+
+import pytest
+
+from berth.arch.escalator import find_sign
+from berth.arch.names import GATE
+from berth.arch.permissions import ungate_permissions
+from berth.kube.client import Client
+from berth.kube.kubeconfig import find_cluster
+from tests.arch.support import GATED, Pods, required, start_arch
+from tests.support import objects
+from tests.support.processes import run_berth
+from tests.support.registry import Front
+from tests.support.waiting import wait_until
+
+ALONE = ("--insecure-registry", "127.0.0.1", "--no-leader-elect")
+
+
+@pytest.fixture
+def pods(api, namespace):
+    yield Pods(api, namespace, **GATED)
+    api.delete_all("Pod", "Node", "MutatingWebhookConfiguration")
+    api.delete("Lease", "escalator-leader-elect", "kube-system")
+
+
+def test_a_killed_controller_leaves_nothing_gated_once_it_is_back(api, processes, pods, registry):
+    flags = ("--insecure-registry", "127.0.0.1", "--lease-duration", "3s", "--lease-renew-deadline", "2s")
+    patient = ("--gate-deadline", "10m", "--registry-timeout", "10m")
+    first = start_arch(processes, api, *flags, *patient)
+    with Front(registry) as slow:
+        slow.hang()
+        names = [pods.create(f"{slow.host}/arm:1") for _ in range(10)]
+        wait_until(lambda: slow.requests)
+        first.kill()
+        names += [pods.create(f"{slow.host}/arm:1") for _ in range(10)]
+        slow.resume()
+        second = start_arch(processes, api, *flags, *patient)
+        assert [required(pods.released(name)) for name in names] == [["arm64"]] * 20
+    assert second.stop() == 0
+
+
+def test_the_deadline_frees_the_pod_of_a_hung_registry(api, processes, pods, registry):
+    start_arch(processes, api, *ALONE, "--gate-deadline", "1s", "--registry-timeout", "10m")
+    with Front(registry) as hung:
+        hung.hang()
+
+        def freed_with_what_was_read():
+            pod = pods.released(pods.create(f"{hung.host}/multi:1", f"{registry.host}/arm:1"))
+            assert "not answered in time" in str(pod["metadata"]["annotations"])
+            return required(pod) == ["arm64"]
+
+        wait_until(freed_with_what_was_read)
+
+
+def test_report_only_changes_nothing_and_waits_for_no_registry(api, processes, pods, registry):
+    start_arch(processes, api, *ALONE, "--report-only", "--gate-deadline", "10m", "--registry-timeout", "10m")
+    with Front(registry) as slow:
+        slow.hang()
+        name = pods.create(f"{slow.host}/arm:1")
+        assert not pods.released(name)["spec"].keys() & {"affinity", "schedulingGates"}
+        slow.resume()
+        assert pods.events(name, "ArchAwarePredicateSet")["ArchAwarePredicateSet"] == [
+            "Report only, the pod is unchanged: Set the nodeAffinity for the architecture to {arm64}"
+        ]
+
+
+def test_ungate_frees_every_pod_after_the_webhook_has_failed_open(api, processes, pods, registry):
+    start_arch(processes, api, *ALONE, webhook=True).kill()
+    assert "schedulingGates" not in api.create(objects.pod("open", namespace=pods.namespace))["spec"]
+    plain = pods.create(objects.IMAGE)
+    shared = pods.create(objects.IMAGE, schedulingGates=[{"name": GATE}, {"name": "other"}])
+    rules = [permission.rule() for permission in ungate_permissions("berth-arch")]
+    ungate = ("arch", "ungate", "--kubeconfig", api.service_account_kubeconfig("ungate", rules))
+    ungate += ("--remove-webhook", "berth-arch")
+
+    assert "Would free 2 pods" in run_berth(*ungate, "--dry-run").stdout
+    assert pods.is_gated(plain)
+    assert api.list("MutatingWebhookConfiguration")
+    done = run_berth(*ungate)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "Freed 2 pods.")
+    assert [pods.get(name)["spec"].get("schedulingGates") for name in (plain, shared)] == [None, [{"name": "other"}]]
+    assert not api.list("MutatingWebhookConfiguration")
+
+
+def test_ungate_says_which_pods_it_could_not_free(api, pods):
+    name = pods.create(objects.IMAGE)
+    reader = api.service_account_kubeconfig("reader", [{"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}])
+    done = run_berth("arch", "ungate", "--kubeconfig", reader)
+    assert (done.returncode, f"{name} is still gated: " in done.stderr, "forbidden" in done.stderr) == (1, True, True)
+
+
+def test_flags_before_a_subcommand_are_not_passed_over():
+    done = run_berth("arch", "--context", "staging", "ungate")
+    assert (done.returncode, done.stderr) == (2, "error: write the flags after `ungate`\n")
+
+
+def escalators_lease(api, manager):
+    metadata = {"name": "escalator-leader-elect", "namespace": "kube-system"}
+    spec = {"holderIdentity": "one", "renewTime": "2025-01-01T00:00:00.000000Z"}
+    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}
+    api.create(lease, fieldManager=manager)
+
+
+def test_stock_escalator_is_warned_of(api, processes, pods):
+    escalators_lease(api, "escalator")
+    arch = start_arch(processes, api, *ALONE).wait_for_log("STOCK ESCALATOR")
+    assert arch.metric("berth_arch_escalator_found") == 1
+    wait_until(lambda: api.list("Event", "kube-system", fields="reason=StockEscalatorFound"))
+
+
+async def test_escalators_taint_counts_unless_berth_holds_the_lease(plane, api, pods):
+    async with Client(find_cluster(str(plane.kubeconfig))) as client:
+        assert await find_sign(client) is None
+        api.create(objects.node("n", taints=[{"key": "atlassian.com/escalator", "value": "1", "effect": "NoSchedule"}]))
+        assert (await find_sign(client)).name == "n"
+        escalators_lease(api, "berth-autoscaler")
+        assert await find_sign(client) is None
