@@ -143,6 +143,14 @@ async def test_a_settled_cluster_is_left_alone_and_an_upgraded_node_is_patched_a
     assert cluster.machines["b"].pod["spec"]["containers"][0]["image"].endswith("v1.35.0")
 
 
+async def test_the_pod_from_before_an_upgrade_is_no_proof(cluster):
+    await cluster.roll_out()
+    cluster.machines["a"].manifest.write_text(kubeadm_manifest().replace("v1.34.3", "v1.35.0"))
+    assert await cluster.step("a", "a") == ["trying", "trying"]
+    cluster.restart("a")
+    assert await cluster.step("a") == ["patched"]
+
+
 async def test_a_scheduler_that_never_returns_is_rolled_back_and_never_ready(cluster):
     async def fail_once():
         assert await cluster.step() == ["trying", "waiting", "waiting"]

@@ -155,7 +155,9 @@ class Host:
         source, base = self._base(clean, minor)
         existing = None if source == self.layout.manifest else to_yaml(base).encode()
         with self._blaming(source):
-            data = config.render(base, installation, minor, policy_path=str(files[0].path) if files else "").encode()
+            text = config.render(base, installation, minor, policy_path=str(files[0].path) if files else "")
+        # With the image in the hash, a pod from before an upgrade is no proof that the upgraded one works.
+        data = f"# Written by berth patcher for {clean.container.image!a}. Do not edit.\n{text}".encode()
         config_hash = fingerprint(data)
         return [*files, Write(self.layout.state / f"config-{config_hash}.yaml", data, existing, mode)], config_hash
 
