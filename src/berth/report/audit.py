@@ -23,8 +23,8 @@ def audit_report(audit: Audit) -> Report:
         if rows:
             table = Table(("workload", "pods", "cpu", "memory", "why"), rows)
             sections.append(Section(f"{standing.capitalize()}: {counted(len(rows), 'workload')}", [table], tone))
-    rows = [(str(name), f"{each.pods:,}", *_amounts(each.cpu, each.memory)) for name, each in audit.shares.items()]
-    sections.append(Section(f"Requests, for {audit.target}", [Table(("", "pods", "cpu", "memory"), rows)]))
+    totals = [(str(name), f"{each.pods:,}", *_amounts(each.cpu, each.memory)) for name, each in audit.shares.items()]
+    sections.append(Section(f"Requests, for {audit.target}", [Table(("", "pods", "cpu", "memory"), totals)]))
     movable = sum(each.standing is Standing.MOVABLE for each in audit.workloads)
     verdict = f"{movable:,} of {counted(len(audit.workloads), 'workload')} could move to {audit.target}."
     if not audit.fits:

@@ -127,7 +127,7 @@ def _failure(pods: list[PlannedPod], explained: ExplainedPod | None) -> Section:
     lines = []
     if explained:
         lines += [Line(explained.message or ""), *(Line(note, "warning") for note in explained.notes)]
-        lines += [*reason_lines(explained.nodes), *fix_lines(explained)]
+        lines += [*reason_lines(explained.nodes), *fix_lines(explained, "the next pod" if unplaced[1:] else "it")]
     others: dict[str, list[str]] = {}
     for pod in unplaced:
         if pod.message and not (explained and pod.message.startswith("0/")):

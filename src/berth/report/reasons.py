@@ -19,9 +19,7 @@ def reason_lines(verdicts: Sequence[NodeVerdict]) -> Iterator[Line]:
     groups: dict[tuple[str, ...], list[NodeVerdict]] = {}
     for verdict in verdicts:
         if verdict.objections:
-            groups.setdefault(tuple(dict.fromkeys(each.finding.rule for each in verdict.objections)), []).append(
-                verdict
-            )
+            groups.setdefault(_rules(verdict), []).append(verdict)
     ranked = sorted(groups.items(), key=lambda item: (len(item[0]), -len(item[1])))
     for rules, nodes in ranked[:_GROUPS_SHOWN]:
         yield Line(f"{counted(len(nodes), 'node')}: {some([node.name for node in nodes])}")
@@ -34,9 +32,9 @@ def reason_lines(verdicts: Sequence[NodeVerdict]) -> Iterator[Line]:
         yield from (Line(f"{rule} ({number:,})", indent=1) for rule, number in by_rule.most_common(_GROUPS_SHOWN))
 
 
-def fix_lines(pod: ExplainedPod) -> Iterator[Line]:
+def fix_lines(pod: ExplainedPod, called: str = "it") -> Iterator[Line]:
     if pod.fixes:
-        yield Line("Any one of these would let it in:")
+        yield Line(f"Any one of these would let {called} in:")
         for fix in pod.fixes:
             yield Line(fix.description + ("" if fix.add_node else f" (it then fits {fix.node})"), "good", indent=1)
 
@@ -56,6 +54,14 @@ def sentence(finding: Finding) -> str:
     return f"{finding.rule}, {finding.detail}" if finding.detail else finding.rule
 
 
+def _rules(verdict: NodeVerdict) -> tuple[str, ...]:
+    """Replicas that repel each other break two rules at once, and one of them says it all."""
+    rules: dict[object, str] = {}
+    for each in verdict.objections:
+        rules.setdefault((each.plugin, each.finding.culprit or each.finding.rule), each.finding.rule)
+    return tuple(dict.fromkeys(rules.values()))
+
+
 def _summed_up(rule: str, findings: list[tuple[str, Finding]]) -> str:
     details = list(dict.fromkeys(finding.detail for _, finding in findings))
     name, nearest = min(findings, key=lambda item: item[1].gap)
@@ -63,4 +69,4 @@ def _summed_up(rule: str, findings: list[tuple[str, Finding]]) -> str:
         return sentence(nearest)
     if nearest.gap:
         return f"{sentence(nearest)} on {name}, the nearest"
-    return f"{rule}, {some(details, 2, '; ')}"
+    return f"{sentence(nearest)} on {name}, for one"

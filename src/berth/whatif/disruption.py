@@ -17,7 +17,8 @@ from berth.model.selector_syntax import parse_selector
 from berth.whatif.replacement import successor, tied_to_node
 from berth.whatif.scheduling import Scheduling
 
-_UNREACHABLE = tuple(Taint("node.kubernetes.io/unreachable", effect=effect) for effect in ("NoSchedule", "NoExecute"))
+UNREACHABLE = "node.kubernetes.io/unreachable"
+_OUTAGE_TAINTS = tuple(Taint(UNREACHABLE, effect=effect) for effect in ("NoSchedule", "NoExecute"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +68,7 @@ def disrupt(engine: Engine, disruption: Disruption, scheduling: Scheduling, pend
     A lost node stays in the cluster as unreachable, as it does in a real outage, so its zone still counts for spread.
     """
     for node in disruption.lost:
-        engine.upsert(_tainted(node, _UNREACHABLE))
+        engine.upsert(_tainted(node, _OUTAGE_TAINTS))
     for node in disruption.drained:
         engine.upsert(_tainted(replace(node, spec=replace(node.spec, unschedulable=True)), (CORDON,)))
     leaving = []
@@ -158,7 +159,7 @@ def _tainted(node: Node, taints: tuple[Taint, ...]) -> Node:
 
 
 def _outlasts_outage(pod: Pod) -> bool:
-    first = next((each for each in pod.spec.tolerations if each.covers(_UNREACHABLE[1])), None)
+    first = next((each for each in pod.spec.tolerations if each.covers(_OUTAGE_TAINTS[1])), None)
     return first is not None and first.toleration_seconds is None
 
 

@@ -1,6 +1,6 @@
 """Explain: each pod alone, against the cluster as it stands."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Set
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
@@ -106,8 +106,9 @@ class _Case:
 class Explainer:
     """Replicas that every node judges alike share their details."""
 
-    def __init__(self, simulation: Simulation) -> None:
+    def __init__(self, simulation: Simulation, closed: Set[str] = frozenset()) -> None:
         self._simulation = simulation
+        self._closed = closed
         self._shared: dict[Hashable, Callable[[], _Details]] = {}
 
     def explain_now(self, pod: Pod) -> ExplainedPod:
@@ -156,7 +157,7 @@ class Explainer:
             pod = self._prepare(case)
             verdicts = self._simulation.engine.cycle(pod).verdicts()
             stuck = not (decision.node or decision.preemption or case.pod.spec.node_name)
-            return tuple(verdicts), tuple(find_fixes(self._simulation, pod, verdicts) if stuck else ())
+            return tuple(verdicts), tuple(find_fixes(self._simulation, pod, verdicts, self._closed) if stuck else ())
 
     def _refused_everywhere(self, reason: str) -> Callable[[], _Details]:
         objections = (Objection("admission", reason, Finding("the API server would refuse the pod")),)

@@ -1,6 +1,6 @@
 """The smallest changes that would let a pod in. Each is proven by a trial."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -41,9 +41,9 @@ class Fix:
     add_node: Node | None = None
 
 
-def find_fixes(simulation: Simulation, pod: Pod, verdicts: Sequence[NodeVerdict]) -> list[Fix]:
-    """Return a few, the smallest first, for a pod that fits no node."""
-    closest = _closest(verdicts)
+def find_fixes(simulation: Simulation, pod: Pod, verdicts: Sequence[NodeVerdict], closed: Set[str]) -> list[Fix]:
+    """Return a few, the smallest first, for a pod that fits no node. None undoes the closing of a node."""
+    closest = _closest([verdict for verdict in verdicts if verdict.name not in closed])
     found = [fix for verdict in closest if (fix := _edit_for(simulation, pod, verdict.name))]
     # One is enough of each kind of edit: lowering a request further, for another node, is no news.
     smallest: dict[frozenset[object], Fix] = {}
@@ -52,7 +52,7 @@ def find_fixes(simulation: Simulation, pod: Pod, verdicts: Sequence[NodeVerdict]
         kind |= {"uncordon"} if fix.uncordon else frozenset()
         if not any(other <= kind for other in smallest):
             smallest[kind] = fix
-    others = [*islice(_moves(simulation.engine, pod, closest), 1), *islice(_additions(simulation, pod), 2)]
+    others = [*islice(_moves(simulation.engine, pod, closest), 1), *islice(_additions(simulation, pod), 1)]
     return sorted([*list(smallest.values())[: _MOST_FIXES - len(others)], *others], key=lambda fix: fix.cost)
 
 

@@ -10,6 +10,7 @@ from berth.model.labels import ARCH, HOSTNAME, ZONE
 from berth.model.meta import ObjectMeta
 from berth.model.node import Node, NodeSpec, NodeStatus, Taint
 from berth.model.pod import Pod
+from berth.whatif.disruption import UNREACHABLE
 from berth.whatif.replacement import tied_to_node
 from berth.whatif.simulation import Simulation
 
@@ -21,6 +22,7 @@ _GROUP_LABELS = (
     "karpenter.sh/nodepool",
     "kops.k8s.io/instancegroup",
 )
+_CONTROL_PLANE = frozenset({"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"})
 _NEW_NODE = "a-new-node"
 _MOST_KINDS = 100
 
@@ -56,9 +58,7 @@ def _like_present(simulation: Simulation) -> Iterator[NewNode]:
     kinds: dict[object, Node] = {}
     for node in sorted(simulation.engine.nodes(), key=lambda node: node.name):
         labels = node.metadata.labels
-        if not any(
-            key in labels for key in ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
-        ):
+        if _CONTROL_PLANE.isdisjoint(labels) and all(taint.key != UNREACHABLE for taint in node.spec.taints):
             place = [labels.get(key) for key in (ARCH, ZONE, *_GROUP_LABELS)]
             kinds.setdefault((*place, _lasting_taints(node), *sorted(node.status.allocatable.items())), node)
     nodes = simulation.engine.cluster.nodes

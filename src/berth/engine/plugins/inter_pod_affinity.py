@@ -79,9 +79,9 @@ class InterPodAffinity(Plugin):
         for own in state.anti_affinity:
             explain = lazily(explain_anti_affinity, cluster, own.term, own.selector)
             yield Rejection(own.counts.at(slots) > 0, _ANTI_AFFINITY, explain=explain)
-        for term, counts in state.objections.items():
+        for term in sorted(state.objections, key=repr) if len(state.objections) > 1 else state.objections:
             explain = lazily(explain_objection, cluster, term)
-            yield Rejection(counts.at(slots) > 0, _EXISTING_ANTI_AFFINITY, explain=explain)
+            yield Rejection(state.objections[term].at(slots) > 0, _EXISTING_ANTI_AFFINITY, explain=explain)
 
     def concerns(self, pod: PodRecord, state: _State, other: PodRecord) -> bool:
         return any(True for _ in _counts_of(pod, state, other))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from berth.engine.arrays import Ints, Mask, Slots
 from berth.engine.cluster import Cluster
 from berth.engine.plugin import MAX_SCORE, Event, Finding, NodeTest, Plugin, Rejection, Trigger, scaled
+from berth.engine.plugins.node_unschedulable import CORDON
 from berth.engine.shape import PodRecord
 from berth.model.node import Toleration, untolerated
 
@@ -16,8 +17,12 @@ class TaintToleration(Plugin):
 
     def filter(self, cluster: Cluster, pod: PodRecord, state: Mask, slots: Slots) -> Iterable[Rejection]:
         def explain(slot: int) -> Iterable[Finding]:
-            for taint in untolerated(cluster.nodes[slot].spec.taints, pod.shape.spec.tolerations):
-                yield Finding(f"does not tolerate {taint.key}", f"tainted {taint}")
+            spec = cluster.nodes[slot].spec
+            for taint in untolerated(spec.taints, pod.shape.spec.tolerations):
+                if taint.value.isdigit():  # Autoscalers write the time, which must not tell nodes apart.
+                    yield Finding(f"does not tolerate the taint {taint.key}", f"set as {taint}")
+                elif not (spec.unschedulable and taint.key == CORDON.key):
+                    yield Finding(f"does not tolerate the taint {taint}")
 
         yield Rejection(state[slots], "node(s) had untolerated taint(s)", True, explain)
 
