@@ -11,8 +11,8 @@ CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
 _serial = itertools.count()
 
 
-def install(api, version):
-    for kind in ("MachineDeployment", "MachineSet", "Machine"):
+def install(api, version, kinds=("MachineDeployment", "MachineSet", "Machine")):
+    for kind in kinds:
         definition = crd(GROUP, kind, f"{kind.lower()}s", version=version)
         scale = {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}
         definition["spec"]["versions"][0]["subresources"]["scale"] = scale

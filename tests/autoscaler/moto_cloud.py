@@ -11,6 +11,14 @@ from tests.support.waiting import wait_until
 
 ZONE = "us-east-1a"
 
+# `moto_server` answers on threads, and moto's state is not safe for that.
+_SERVE = """
+import sys
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import run_simple
+run_simple(sys.argv[1], int(sys.argv[2]), DomainDispatcherApplication(create_backend_app))
+"""
+
 
 class Moto:
     def __init__(self, address):
@@ -60,7 +68,7 @@ class Moto:
 def moto_server():
     port = free_port()
     with Processes() as processes:
-        command = (sys.executable, "-m", "moto.server", "-H", LOOPBACK, "-p", port)
+        command = (sys.executable, "-c", _SERVE, LOOPBACK, port)
         environment = {"MOTO_EC2_LOAD_DEFAULT_AMIS": "false", "AWS_EC2_METADATA_DISABLED": "true"}
         server = processes.command(*command, name="moto", env=environment, address=f"{LOOPBACK}:{port}")
         wait_until(lambda: server.get("/moto-api/")[0] == 200)

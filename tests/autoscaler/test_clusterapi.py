@@ -24,7 +24,6 @@ _names = (f"md{number}" for number in itertools.count())
 @pytest.fixture(scope="module")
 def kubeconfig(api):
     cluster_api.install(api, VERSION)
-    # MachinePools are left out, as they are where that feature is off.
     return api.service_account_kubeconfig("autoscaler", [each.rule() for each in CLUSTER_API_PERMISSIONS])
 
 
@@ -152,3 +151,16 @@ async def test_another_groups_machine_stays(provider, deploy):
     assert f"is not in default/{pool.name}" in str(stranger)
     assert "no Machine has its provider ID" in str(unmanaged)
     assert other.marked() == set()
+
+
+async def test_a_machine_pool_without_machines_grows_but_never_shrinks(provider, api):
+    cluster_api.install(api, VERSION, ["MachinePool"])
+    sizes = {f"{cluster_api.GROUP}/cluster-api-autoscaler-node-group-{key}-size": "1" for key in ("min", "max")}
+    spec = {"replicas": 1, "providerIDList": ["test:///n"]}
+    header = {"apiVersion": f"{cluster_api.GROUP}/{VERSION}", "kind": "MachinePool"}
+    api.create(header | {"metadata": {"name": "pool", "annotations": sizes}, "spec": spec})
+    await provider.grow(group("pool"), 1, 2)
+    member = typed(node("n", ready=False))
+    assert "cannot be told which to remove" in str((await provider.remove(group("pool"), [member]))["n"])
+    cloud = (await provider.describe([group("pool")]))["pool"]
+    assert (cloud.target, cloud.runs(member)) == (3, True)

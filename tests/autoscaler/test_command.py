@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 
 import pytest
 
@@ -54,15 +55,21 @@ def autoscaler(api, processes, tmp_path):
     return start
 
 
-def burst(api, boot, targets):
-    """Run Jobs in the groups `stock`, `berth` and `arm`, and return the most nodes that each group had.
-
-    `boot` lets the cloud take a step, and `targets` gives each group's target.
-    """
+@pytest.fixture
+def jobs(api, schedulers, autoscaler):
+    """Jobs wait for the groups `stock` and `berth`, under those schedulers, and for any arm64 node."""
     selectors = {"stock": {"pool": "stock"}, "berth": {"pool": "berth"}, "arm": {ARCH: "arm64"}}
     for name, selector in selectors.items():
         scheduler = "berth" if name == "berth" else "default-scheduler"
         api.create(objects.job(name, 4, cpu="1400m", nodeSelector=selector, schedulerName=scheduler))
+    wait_until(lambda: len(api.list("Pod")) == 12)
+
+
+def burst(api, boot, targets):
+    """Wait until the Jobs are done and the groups empty again, and return the most nodes that each group had.
+
+    `boot` lets the cloud take a step, and `targets` gives each group's target.
+    """
     most, ran_on = {}, {}
 
     def over():
@@ -97,7 +104,7 @@ NAMES = [each["name"] for each in GROUPS]
 MOST = {"idle": 0, "stock": 2, "berth": 2, "arm": 2}
 
 
-def test_a_burst_on_aws(api, schedulers, autoscaler, moto):
+def test_a_burst_on_aws(api, jobs, autoscaler, moto):
     for name in NAMES:
         arch = "arm64" if name == "arm" else "amd64"
         moto.create_group(name, tags={"resources/cpu": "4", "resources/memory": "16Gi", f"label/{ARCH}": arch})
@@ -113,7 +120,7 @@ def test_a_burst_on_aws(api, schedulers, autoscaler, moto):
     assert (process.metric("berth_autoscaler_faults_total"), process.stop()) == (0, 0)
 
 
-def test_a_burst_on_cluster_api(api, plane, schedulers, autoscaler):
+def test_a_burst_on_cluster_api(api, plane, jobs, autoscaler):
     cluster_api.install(api, "v1beta1")
     deployments, done = [], set()
     for name in NAMES:
@@ -135,7 +142,7 @@ def test_a_burst_on_cluster_api(api, plane, schedulers, autoscaler):
     assert process.stop() == 0
 
 
-def test_a_burst_in_the_sandbox(api, plane, schedulers, autoscaler):
+def test_a_burst_in_the_sandbox(api, plane, jobs, autoscaler):
     groups = [each | {"template": {"labels": {ARCH: "arm64"}}} if each["name"] == "arm" else each for each in GROUPS]
     autoscaler(groups, "--cloud-provider", "sandbox", "--kubeconfig", plane.kubeconfig)
     assert (
@@ -152,7 +159,12 @@ def test_escalators_flags_role_lease_and_metrics(api, autoscaler, moto):
     moto.create_group("batch")
     environment = moto.environment | {"POD_NAME": "escalator-0"}
     process = autoscaler([entry(template=SIZE)], *flags, rules=ESCALATORS_ROLE, env=environment)
-    wait_until(lambda: moto.target("batch") == 2 and process.metric("escalator_run_count") > 1)
+    wait_until(
+        lambda: (
+            moto.target("batch") == 2
+            and re.search(r"\nescalator_run_count ([2-9]|[0-9]{2})", process.get("/metrics")[1])
+        )
+    )
     served = process.get("/metrics")[1]
     lease = api.get("Lease", "escalator-leader-elect", "kube-system")["spec"]
     assert (lease["holderIdentity"], lease["leaseDurationSeconds"]) == ("escalator-0", 30)

@@ -61,7 +61,7 @@ class MemoryCloud(Provider):
                 self.machines[group.name].remove(each.spec.provider_id)
                 self.targets[group.name] -= 1
         self.after_remove()
-        return dict.fromkeys((each.name for each in nodes), True)
+        return {each.name: self.broken.get(("remove", each.name), True) for each in nodes}
 
 
 class Rig:
@@ -187,14 +187,22 @@ async def test_a_node_is_tainted_and_then_removed_after_the_soft_grace(start, ap
     assert (taints(api), rig.cloud.calls) == ({}, [("remove", "n")])
 
 
-async def test_another_writers_taint_is_never_lost(start, api):
+def just_before_tainting(monkeypatch, act):
+    """Act once, after a scan has decided and before its first write."""
+    pending, change_taints = [act], scaler_module.change_taints
+
+    async def late(*arguments):
+        while pending:
+            pending.pop()()
+        return await change_taints(*arguments)
+
+    monkeypatch.setattr(scaler_module, "change_taints", late)
+
+
+async def test_another_writers_taint_is_never_lost(start, api, monkeypatch):
     rig = await start([group()], node("n"))
-    await rig.settle()
-    # Nothing on the way from here to the patch waits, so the cache cannot learn of this.
-    api.patch("Node", "n", {"spec": {"taints": [OTHER]}})
-    await rig.autoscaler._scalers["batch"].apply(
-        rig.autoscaler._decide({"batch": CloudGroup(0, 9, 1)}, NOW).decisions[0], NOW
-    )
+    just_before_tainting(monkeypatch, lambda: api.patch("Node", "n", {"spec": {"taints": [OTHER]}}))
+    await rig.scan()
     assert taints(api) == {"n": [OTHER["key"], TAINT]}
     api.create(pod("p", cpu=1, tolerations=[{"key": OTHER["key"], "operator": "Exists"}]))
     await rig.scan()
@@ -202,14 +210,8 @@ async def test_another_writers_taint_is_never_lost(start, api):
 
 
 async def test_a_pod_bound_just_before_the_taint_keeps_its_node(start, api, monkeypatch):
-    async def bind_first(*arguments):
-        if not api.get("Pod", "late"):
-            api.create(pod("late", "other", on="n"))
-        return await change_taints(*arguments)
-
-    change_taints = scaler_module.change_taints
     rig = await start([group()], node("n", tainted_for=61))
-    monkeypatch.setattr(scaler_module, "change_taints", bind_first)
+    just_before_tainting(monkeypatch, lambda: api.create(pod("late", "other", on="n")))
     await rig.scan()
     assert api.get("Pod", "late")
     assert (taints(api), rig.cloud.calls) == ({"n": [TAINT]}, [])
@@ -241,6 +243,17 @@ async def test_a_group_may_opt_out_of_budgets(start, api):
     rig = await start([group(respect_disruption_budgets=False)], node("n", tainted_for=601), pod("p", "other", on="n"))
     await rig.scan()
     assert (taints(api), rig.cloud.calls) == ({}, [("remove", "n")])
+
+
+async def test_a_node_that_the_cloud_will_not_remove_stops_no_other_and_can_be_used_again(start, api):
+    rig = await start([group()], node("own", tainted_for=61))
+    api.create(node("stranger", tainted_for=61))
+    rig.cloud.broken["remove", "stranger"] = CloudError("not in this group")
+    await rig.scan()
+    assert "not in this group" in (await event(api, "RemovalFailed"))[1]
+    api.create(pod("p", cpu=1))
+    await rig.scan()
+    assert (taints(api), rig.cloud.calls) == ({"stranger": []}, [("remove", "own")])
 
 
 async def test_a_crash_after_terminating_is_finished_on_restart(start, api):

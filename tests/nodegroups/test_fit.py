@@ -1,8 +1,11 @@
 """Which groups grow for which pods. The threshold is out of reach, unless a test is about it."""
 
+import importlib.metadata
+
 import pytest
 
-from berth.engine import Engine
+from berth.engine import Engine, parse_config
+from berth.engine.plugin import Plugin, Rejection
 from berth.nodegroups.group import Declared
 from berth.nodegroups.history import History
 from berth.nodegroups.questions import fit_with_growth, new_nodes
@@ -157,6 +160,20 @@ def test_a_starting_node_counts_as_it_will_be(age, want):
         "n", "gpu", age=age, ready=False, taints=[{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}]
     )
     assert added([GPUS], starting, pod("p", "gpu", resources={GPU: "2"})) == want
+
+
+class OnlyCertified(Plugin):
+    def filter(self, cluster, pod, state, slots):
+        yield Rejection(~cluster.nodes.has_label("certified")[slots], "node(s) were not certified")
+
+
+def test_a_users_plugin_has_its_say(monkeypatch):
+    point = importlib.metadata.EntryPoint("OnlyCertified", f"{__name__}:OnlyCertified", "berth.plugins")
+    monkeypatch.setattr(importlib.metadata, "entry_points", lambda **_: importlib.metadata.EntryPoints([point]))
+    profile = {"plugins": {"multiPoint": {"enabled": [{"name": "OnlyCertified"}]}}}
+    header = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+    groups = [group("a", priority=1), group("b", labels={"certified": "yes"})]
+    assert added(groups, pod("p", None), config=parse_config(header | {"profiles": [profile]})) == {"b": 1}
 
 
 def test_a_nominated_pod_has_its_node():

@@ -25,9 +25,9 @@ _ATTEMPTS = 6
 
 
 class AwsError(CloudError):
-    def __init__(self, message: str, code: str = "") -> None:
-        """With no `code`, AWS gave no answer."""
-        super().__init__(message, retryable=not code or code in _THROTTLED)
+    def __init__(self, message: str, code: str = "", *, refused: bool = False) -> None:
+        """Unless the call was `refused`, it may have taken effect, or may succeed if it is made again."""
+        super().__init__(message, retryable=not refused)
         self.code = code
 
 
@@ -59,7 +59,8 @@ class Aws:
             except ClientError as error:
                 code = error.response.get("Error", {}).get("Code", "")
                 if code not in _THROTTLED or attempt == _ATTEMPTS:
-                    raise AwsError(str(error), code) from None
+                    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 400)
+                    raise AwsError(str(error), code, refused=status < 500 and code not in _THROTTLED) from None
             await asyncio.sleep(self._first_retry * 2**attempt * random.uniform(0.25, 0.5))
             attempt += 1
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 from berth.autoscaler.clusterapi_objects import (
@@ -105,7 +105,11 @@ class ClusterApiProvider(Provider):
         chosen: dict[str, CapiMachine] = {}
         for node in nodes:
             machine = next((each for each in listing.machines if each.runs(node)), None)
-            if machine is None and node.ready and MACHINE not in node.metadata.annotations:
+            if machine is None and node.spec.provider_id in pool.owner.spec.provider_ids:
+                outcomes[node.name] = CloudError(
+                    f"{pool.owner.key} has no Machines, so it cannot be told which to remove"
+                )
+            elif machine is None and node.ready and MACHINE not in node.metadata.annotations:
                 outcomes[node.name] = CloudError("the node is Ready, but no Machine has its provider ID")
             elif machine is None or machine.terminating:
                 outcomes[node.name] = True
@@ -168,7 +172,7 @@ class ClusterApiProvider(Provider):
             raise CloudError(f"{self._client.connection} does not serve {API_GROUP}")
         owners: dict[str, list[Scalable]] = {kind: [] for kind in KINDS}
         for kind in KINDS:
-            with suppress(NotFound):  # MachinePools are an optional feature.
+            with suppress(NotFound, Forbidden) if kind == "MachinePool" else nullcontext():  # An optional feature.
                 owners[kind] = await self._client.list(resource(versions[0], kind, Scalable))
         return _Listing(versions[0], owners, await self._client.list(resource(versions[0], "Machine", CapiMachine)))
 

@@ -171,10 +171,13 @@ class Scaler:
         if verdict.action is Action.EVICT:
             await self._evict(node, verdict)
             return None
-        if is_sealed(node):
-            await change_taints(self._client, node, lambda each: untainted(each, REMOVING_TAINT))
+        await self._unseal(node)
         self._say("Kept", "Keeping the node", verdict.reason or "a live read shows that it is not due", node)
         return None
+
+    async def _unseal(self, node: Node) -> None:
+        if is_sealed(node):
+            await change_taints(self._client, node, lambda each: untainted(each, REMOVING_TAINT))
 
     async def _evict(self, node: Node, verdict: Verdict) -> None:
         for pod in verdict.pods:
@@ -190,6 +193,8 @@ class Scaler:
             outcome = outcomes[node.name]
             with self._reporting("RemovalFailed", "Cannot remove the node", node):
                 if isinstance(outcome, BerthError):
+                    if not outcome.retryable:  # The machine surely stays, so the node may be needed again.
+                        await self._unseal(node)
                     raise outcome
                 if not outcome:
                     self._say("Removing", "Asked for the node's machine to go", verdict.reason, node)

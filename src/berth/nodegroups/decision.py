@@ -91,12 +91,8 @@ def _size(standing: Standing, demand: Demand, growth: Growth | None, now: float)
     else:
         decision = replace(decision, delta=delta, reason=reason)
     if blocked := decision.growth.blocked:
-        notes = [
-            decision.reason,
-            *([] if decision.held else [_hold(standing)]),
-            f"no room for {_counted(blocked, 'pod')}",
-        ]
-        return replace(decision, held=True, reason="; ".join(notes))
+        reason = decision.reason if decision.held else f"{decision.reason}; {_hold(standing)}"
+        return replace(decision, held=True, reason=f"{reason}; no room for {_counted(blocked, 'pod')}")
     return decision
 
 
@@ -108,15 +104,16 @@ def _use(decision: Decision) -> str:
     group, requested = decision.standing.group, decision.demand.requested
     if not decision.capacity.count:
         return f"{_counted(requested.count, 'pod')} and no untainted node"
-    use, resource = max(
-        zip(percentages(requested, decision.capacity), ("cpu", "memory"), strict=True), key=lambda each: each[0]
-    )
+    cpu, memory = percentages(requested, decision.capacity)
+    use, resource = (cpu, "cpu") if cpu >= memory else (memory, "memory")
     lower, upper = group.taint_lower_capacity_threshold_percent, group.taint_upper_capacity_threshold_percent
-    threshold = group.scale_up_threshold_percent
-    where = f"between {upper}% and {threshold}%" if use >= upper else f"below {lower if use < lower else upper}%"
-    return (
-        f"{resource} requests are {float(use):.1f}% of capacity, {f'above {threshold}%' if use > threshold else where}"
-    )
+    if use > group.scale_up_threshold_percent:
+        where = f"above {group.scale_up_threshold_percent}%"
+    elif use >= upper:
+        where = f"between {upper}% and {group.scale_up_threshold_percent}%"
+    else:
+        where = f"below {lower if use < lower else upper}%"
+    return f"{resource} requests are {float(use):.1f}% of capacity, {where}"
 
 
 def _overrides(decision: Decision, growth: Growth | None, now: float) -> Iterator[tuple[int, str]]:
@@ -175,10 +172,8 @@ def _finish(decision: Decision, census: Census, now: float, close: _Close) -> De
 def _shrink(decision: Decision, now: float, close: _Close) -> Decision:
     standing, capacity = decision.standing, decision.capacity
     limit = min(-decision.delta, capacity.count - standing.min_nodes)
-    if standing.cloud:
-        limit = min(
-            limit, standing.cloud.target - standing.cloud.min_size - sum(map(standing.cloud.runs, standing.closed))
-        )
+    if cloud := standing.cloud:
+        limit = min(limit, cloud.target - sum(map(cloud.runs, standing.closed)) - cloud.min_size)
     taint: list[Node] = []
     hold = "held at the minimum size" if limit < -decision.delta else ""
     for node in standing.untainted:

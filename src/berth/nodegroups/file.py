@@ -118,7 +118,7 @@ def _broken_rules(values: dict[str, Any]) -> Iterator[str]:
 
 
 def _shown(value: Any) -> str:
-    return {dict: "a mapping", list: "a list"}.get(type(value)) or repr(value)[:80]
+    return "a mapping" if isinstance(value, dict) else "a list" if isinstance(value, list) else repr(value)[:80]
 
 
 def _mapping(value: Any) -> dict[Any, Any]:

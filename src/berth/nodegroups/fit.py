@@ -118,10 +118,8 @@ class Packer:
         if started != node:
             self._engine.upsert(started)
             present = {owner_of(pod) for pod in self._engine.pods_on(node.name) if goes_with_node(pod)}
-            coming = Template(
-                template.node, tuple(p for p in self._daemons.onto(template).pods if owner_of(p) not in present)
-            )
-            self._engine.load(coming.named(node.name).pods)
+            coming = tuple(pod for pod in self._daemons.onto(template).pods if owner_of(pod) not in present)
+            self._engine.load(Template(template.node, coming).named(node.name).pods)
 
     def _is_spoken_for(self, pod: Pod) -> bool:
         """A nominated pod gets its node once the victims have gone. What claims a device is left to the totals."""
@@ -132,11 +130,8 @@ class Packer:
 
     def _pending(self, pod: Pod) -> _Pending:
         record, meta = self._engine.cluster.shapes.record(pod), pod.metadata
-        return _Pending(
-            pod,
-            record.shape,
-            (record.shape, *meta.labels.items(), *meta.annotations.items(), record.volumes and pod.key),
-        )
+        own_volumes = record.volumes and pod.key
+        return _Pending(pod, record.shape, (record.shape, *meta.labels.items(), *meta.annotations.items(), own_volumes))
 
     def _round(self, pods: Sequence[_Pending], make_room: Callable[[_Pending], bool]) -> list[_Pending]:
         """Place each pod where there is room, or else by `make_room`. Return those that are left."""

@@ -33,7 +33,7 @@ class Total:
 
 
 def request_of(pod: Pod) -> Total:
-    requests = pod_requests(pod.spec)
+    requests = pod_requests(pod.spec, pod.status)
     return Total(1, requests.get("cpu", 0), requests.get("memory", 0))
 
 
