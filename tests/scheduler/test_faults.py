@@ -89,7 +89,7 @@ def test_a_standby_takes_over_after_kill_9(scene, burst, turnstile, start):
     standby = start(*QUICK_LEASE)
     leader.kill()
     wait_until_sound(scene)
-    assert standby.metric("leader_election_master_status") == 1
+    wait_until(lambda: standby.metric("leader_election_master_status") == 1)
 
 
 def test_sigterm_hands_over_at_once_when_the_binds_have_landed(scene, burst, turnstile, start):

@@ -2,8 +2,13 @@
 
 import pytest
 
+from berth.kube.access import allow, lease_permissions, missing
+from berth.kube.client import Client
+from berth.kube.kubeconfig import from_kubeconfig_data, parse_kubeconfig
 from berth.model.labels import HOSTNAME, ZONE
+from berth.model.node import Node
 from berth.model.volumes import SELECTED_NODE
+from berth.scheduler.permissions import PERMISSIONS
 from tests.support.kubelet import KubeletThread
 from tests.support.objects import affinity, anti_affinity, node, spread, term
 from tests.support.waiting import wait_until
@@ -54,6 +59,14 @@ def test_a_pod_that_does_not_fit_is_told_why_in_upstreams_words(scene, see, sche
     assert (event["type"], event["action"], event["note"]) == ("Warning", "Scheduling", message)
     assert scheduler.metric("scheduler_pending_pods", queue="unschedulable") == 1
     assert scheduler.metric("scheduler_unschedulable_pods", plugin="NodeResourcesFit", profile="berth") == 1
+
+
+async def test_kube_schedulers_own_permissions_are_enough(plane):
+    document = parse_kubeconfig(plane.kubeconfig.read_bytes())
+    document["users"][0]["user"]["as"] = "system:kube-scheduler"
+    needed = [*PERMISSIONS, *lease_permissions("kube-system", "kube-scheduler"), allow(Node, "delete")]
+    async with Client(from_kubeconfig_data(document)) as client:
+        assert await missing(client, needed) == needed[-1:]
 
 
 def test_a_gated_pod_waits_for_its_gates(scene, see, scheduler):

@@ -36,6 +36,7 @@ FAULTS = Counter("berth_informer_faults", "Lists and watches that failed.", ["re
 UNDECODABLE = Counter("berth_informer_undecodable", "Objects that could not be decoded.", ["resource"])
 
 _RETRY = Backoff(0.2, 5.0)
+_SHARED_PARTS = 1000
 _STEADY = 1.0
 """A watch that lasts this many seconds has worked, and its end is no reason to wait."""
 
@@ -81,7 +82,8 @@ class Informer(Store[T]):
         self._client = client
         self._namespace = namespace
         self._selectors = {"labels": labels, "fields": fields}
-        self._transform = transform or (cast(Any, Sharer().pod) if self.resource.form is Pod else None)
+        self._transform = transform or (cast(Any, self._shared) if self.resource.form is Pod else None)
+        self._sharer, self._sharer_capacity = Sharer(_SHARED_PARTS), _SHARED_PARTS
         self._optional = optional
         self._recheck = Backoff(min(1.0, recheck), recheck)
         self._silence = silence
@@ -187,6 +189,13 @@ class Informer(Store[T]):
         if obj is not None:
             self._set(key, obj)
         return key
+
+    def _shared(self, pod: Pod) -> Pod:
+        # A sharer also holds parts of pods that are gone, so it grows only with the number that are not.
+        if len(self) > 8 * self._sharer_capacity:
+            self._sharer_capacity *= 4
+            self._sharer = Sharer(self._sharer_capacity)
+        return self._sharer.pod(pod)
 
     def _remove(self, key: str) -> None:
         self.undecodable.pop(key, None)
