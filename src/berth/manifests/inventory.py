@@ -28,6 +28,7 @@ T = TypeVar("T", bound=Object)
 
 SNAPSHOT_GROUP = "kube-berth.io"
 SNAPSHOT_VERSION = f"{SNAPSHOT_GROUP}/v1"
+HAS_UID = "has a metadata.uid, so it counts as already running and makes no pod; to plan it as a change, remove the uid"
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _CONTAINERS = re.compile(rb'"containers"\s*:\s*\[\s*\{')
@@ -220,6 +221,9 @@ class Inventory:
         if not served:
             self.manifests.append(Manifest(obj, file, template))
             return obj
+        earlier = self.served[model].get(obj.key)
+        if isinstance(obj, Workload) and isinstance(earlier, Workload) and earlier.spec != obj.spec:
+            self._warn(file, kind, obj.key, f"differs from an earlier copy, but {HAS_UID}")
         self.served[model][obj.key] = self._sharer.pod(obj) if isinstance(obj, Pod) else obj
         if template:
             self.templates[WorkloadRef.of(obj)] = LiveTemplate(template, redacted, file)

@@ -10,7 +10,7 @@ from berth.errors import InputError
 from berth.kube.client import Client
 from berth.kube.errors import ApiError, Forbidden, NotFound
 from berth.kube.kubeconfig import Connection, NoCluster, find_cluster
-from berth.manifests.inventory import Inventory
+from berth.manifests.inventory import HAS_UID, Inventory
 from berth.manifests.kinds import KINDS
 from berth.model.meta import Object
 from berth.model.node import Node
@@ -28,11 +28,7 @@ def read_cluster(
         connection = find_cluster(kubeconfig, context)
     except NoCluster as error:
         raise InputError(f"the files hold no Node, and there is {error}") from None
-    for name in inventory.templates:
-        inventory.warnings.append(
-            f"{name} has a metadata.uid, so it counts as already running and makes no pod; "
-            "to plan it as a change, remove the uid"
-        )
+    inventory.warnings += [f"{name} {HAS_UID}" for name in inventory.templates]
     reading = _read(inventory, connection, namespace or connection.namespace, progress)
     try:
         asyncio.get_running_loop()
