@@ -93,6 +93,7 @@ class Cluster(Api):
         return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
 
     def clear(self):
+        self.link.cut()  # Writes that a hung link holds back must not arrive in the next test.
         self.link.restore()
         kinds = ("Job", "JobSet", "PyTorchJob", "Pod", "Node", "Secret", "Event", "Lease", "LimitRange", *kueue.KINDS)
         self.delete_all(*(kind for kind in kinds if kind in self._kinds), "MutatingWebhookConfiguration")

@@ -153,7 +153,8 @@ def test_what_a_worker_lacks_is_a_reason_until_it_is_there(world):
     world.message("two", "a: missing PersistentVolumeClaim default/data")
     world.message(
         "one",
-        "a: missing Namespace needs; b: missing ServiceAccount needs/runner, missing Secret needs/key, missing ConfigMap",
+        "a: missing Namespace needs; b: missing ServiceAccount needs/runner, "
+        "missing Secret needs/key, missing ConfigMap needs/settings",
         namespace="needs",
     )
     for kind, name in (("ServiceAccount", "runner"), ("Secret", "key"), ("ConfigMap", "settings")):

@@ -1,0 +1,209 @@
+"""Kills the dispatcher before and after each step of the protocol, and breaks its links, while a checker watches."""
+
+import asyncio
+import contextlib
+import random
+import threading
+import time
+from collections import defaultdict
+
+import pytest
+
+from berth.dispatcher.adapters.job import JOB
+from berth.dispatcher.driver import Driver
+from berth.dispatcher.names import JOB_UID
+from berth.dispatcher.protocol import Act, Outcome, Write
+from berth.dispatcher.record import marks_of
+from berth.kube.client import Client
+from berth.kube.informer import Informer
+from berth.kube.kubeconfig import find_cluster
+from tests.dispatcher.clusters import record_of
+from tests.dispatcher.documents import job, served
+from tests.support.waiting import TIMEOUT, wait_until
+
+STEPS = (
+    "Assigned",
+    "PREPARE",
+    "Committed",
+    "START",
+    "MIRROR",
+    "Releasing",
+    "REMOVE",
+    "LOOK",
+    "Waiting",
+    "REST",
+    "Finished",
+)
+
+
+class Checker(threading.Thread):
+    """Watches every worker directly. Watches of two clusters have no common order, so overlap is checked by a read."""
+
+    def __init__(self, workers):
+        super().__init__(daemon=True)
+        self.workers = workers
+        self.started = defaultdict(set)
+        self.completed = {}
+        self.overlaps = []
+        self._loop = asyncio.new_event_loop()
+        self._task = self._loop.create_task(self._watch())
+        self.start()
+
+    def run(self):
+        with contextlib.closing(self._loop), contextlib.suppress(asyncio.CancelledError):
+            self._loop.run_until_complete(self._task)
+
+    def close(self):
+        self._loop.call_soon_threadsafe(self._task.cancel)
+        self.join()
+
+    def check_alone(self, uid, attempt):
+        """No earlier attempt may have a live pod or a job that could make one."""
+        for worker in self.workers:
+            jobs = [each for each in worker.list("Job", labels=f"{JOB_UID}={uid}") if not each["spec"]["suspend"]]
+            pods = worker.list("Pod", labels=f"{JOB_UID}={uid}", fields="status.phase!=Succeeded,status.phase!=Failed")
+            earlier = [each["metadata"] for each in jobs + pods if marks_of(served(each)).attempt < attempt]
+            self.overlaps += [(worker.name, each["name"], attempt) for each in earlier]
+
+    async def _watch(self):
+        async with contextlib.AsyncExitStack() as stack, asyncio.TaskGroup() as group:
+            for worker in self.workers:
+                client = await stack.enter_async_context(Client(find_cluster(worker.plane.kubeconfig)))
+                informer = Informer(client, JOB.resource)
+                informer.on_change(lambda old, new: self._see(new or old))
+                group.create_task(informer.run())
+
+    def _see(self, copy):
+        _, uid, attempt = marks_of(copy)
+        if not copy.spec["suspend"] and (attempt, copy.metadata.uid) not in self.started[uid]:
+            self.started[uid].add((attempt, copy.metadata.uid))
+            if attempt > 1:
+                self.check_alone(uid, attempt)
+        if JOB.outcome(copy) is Outcome.SUCCEEDED and not copy.terminating:
+            self.completed.setdefault(uid, attempt)
+
+
+class Chaos:
+    def __init__(self, world, checker, seed):
+        self.world, self.checker, self.random = world, checker, random.Random(seed)
+        self.uids, self.deleted, self.suspended = {}, set(), set()
+        self.cuts = 0
+        self._fatal = self._dispatcher = None
+        self._killed = threading.Event()
+
+    def wrap(self, apply):
+        async def mortal(driver, step, tracked, *rest):
+            name = step.record.phase.value if isinstance(step, Write) else step.name
+            if isinstance(step, Write) and step.record.phase is tracked.record.phase:
+                name = "a note"
+            await self._perhaps_die((name, "before"))
+            if step is Act.START and tracked.record.attempt > 1:
+                self.checker.check_alone(tracked.record.job_uid, tracked.record.attempt)
+            try:
+                await apply(driver, step, tracked, *rest)
+            finally:
+                if not asyncio.current_task().cancelling():
+                    await self._perhaps_die((name, "after"))
+
+        return mortal
+
+    async def _perhaps_die(self, point):
+        if point == self._fatal:
+            self._killed.set()
+        if self._killed.is_set():
+            await asyncio.Event().wait()
+
+    def live_until(self, point, jobs):
+        """Run a dispatcher among faults until it reaches this point, where all its work stops."""
+        self.world.stop()
+        self._killed.clear()
+        self._fatal = point
+        self.world.dispatch(*self.world.workers, worker_timeout=3)
+        self.submit(jobs)
+        deadline = time.monotonic() + TIMEOUT
+        while not self._killed.wait(0.15):
+            assert time.monotonic() < deadline, f"it never reached {point}"
+            self._stir()
+
+    def submit(self, count):
+        for _ in range(count):
+            name, chance = f"job-{len(self.uids)}", self.random
+            document = job(name, chance.randint(1, 2), run_for=chance.choice(["0s", "300ms", "2s"]), cpu=1)
+            document["spec"]["template"]["metadata"]["annotations"]["kube-berth.io/stop-after"] = "300ms"
+            self.uids[name] = self.world.submit(document)["metadata"]["uid"]
+
+    def _stir(self):
+        world, chance = self.world, self.random
+        records = {each["metadata"]["name"]: record_of(each) for each in world.manager.list("Job")}
+        placed = sorted({name for name, record in records.items() if record.get("phase") == "Committed"} - self.deleted)
+        unfinished = sum(record.get("phase") != "Finished" for record in records.values())
+        self.submit(unfinished < 8)
+        link = chance.choice(world.workers).link
+        match chance.choices(["suspend", "resume", "delete", "cut", "hang", "mend"], [6, 4, 1, 2, 1, 8])[0]:
+            case "suspend" if placed:
+                self.suspended.add(name := chance.choice(placed))
+                world.suspend(name)
+            case "resume":
+                self.resume()
+            case "delete" if placed:
+                self.deleted.add(name := chance.choice(placed))
+                world.manager.delete("Job", name)
+            case "cut":
+                link.cut()
+                self.cuts += 1
+            case "hang":
+                link.hang(replies_only=chance.random() < 0.5)
+            case "mend":
+                link.restore()
+
+    def resume(self):
+        for name in sorted(self.suspended - self.deleted):
+            self.world.suspend(name, False)
+        self.suspended.clear()
+
+    def calm_down(self):
+        self.world.stop()
+        self._fatal = None
+        self._killed.clear()
+        self.resume()
+        for worker in self.world.workers:
+            worker.link.restore()
+        self.world.dispatch(*self.world.workers)
+
+
+@pytest.mark.parametrize(("seed", "jobs"), [(1, 200), *(pytest.param(n, 400, marks=pytest.mark.long) for n in (2, 3))])
+def test_no_job_runs_in_two_clusters_or_twice_or_is_lost(world, monkeypatch, seed, jobs):
+    world.a.add_nodes(2, cpu=4), world.b.add_nodes(4, cpu=8)
+    with contextlib.closing(Checker(world.workers)) as checker:
+        chaos = Chaos(world, checker, seed)
+        monkeypatch.setattr(Driver, "apply", chaos.wrap(Driver.apply))
+        points = [(step, when) for step in STEPS for when in ("before", "after")]
+        chaos.random.shuffle(points)
+        for done, point in enumerate(points):
+            chaos.live_until(point, -((len(chaos.uids) - jobs) // (len(points) - done)))
+        chaos.calm_down()
+
+        def settled():
+            left = {each["metadata"]["name"]: each for each in world.manager.list("Job")}
+            assert {
+                name: record_of(each) for name, each in left.items() if record_of(each).get("phase") != "Finished"
+            } == {}
+            assert [worker.names(kind) for worker in world.workers for kind in ("Job", "Pod")] == [[]] * 4
+            return left
+
+        left = wait_until(settled, timeout=200)
+        wait_until(lambda: all(chaos.uids[name] in checker.started for name in left))
+
+    moved = sum(len(runs) > 1 for runs in checker.started.values())
+    print(
+        f"{len(chaos.uids)} jobs, {len(points)} kills, {chaos.cuts} cuts, {moved} moved, {len(chaos.deleted)} deleted"
+    )
+    assert len(chaos.uids) >= jobs and chaos.cuts and moved
+    assert checker.overlaps == []
+    for uid, runs in checker.started.items():
+        attempts = [attempt for attempt, _ in runs]
+        assert len(attempts) == len(set(attempts))
+        assert max(attempts) <= checker.completed.get(uid, max(attempts))
+    assert left.keys() == chaos.uids.keys() - chaos.deleted
+    assert all(JOB.outcome(served(each)) is Outcome.SUCCEEDED for each in left.values())
+    assert not any(each["metadata"].get("finalizers") for each in left.values())
