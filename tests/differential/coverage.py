@@ -38,6 +38,7 @@ _RARE_REASONS = (
     "pod affinity terms conflict",
     "bound to non-existent persistentvolume",
     "is being deleted",
+    "pod is not owner",
     "waiting for ephemeral volume controller",
     "bound to non-existent pv(s)",
     "not eligible due to a terminating pod",

@@ -11,6 +11,12 @@ from tests.differential.world import NAMESPACES, PARKED, document, present
 from tests.support.objects import IMAGE, affinity, term
 
 _IMAGES = (IMAGE, "images.invalid/big", "images.invalid:5000/db", "images.invalid/job@sha256:" + "0" * 64)
+_SLOTS = "example.kubernetes.io/slots"
+_OFFERED = {GPU: ("0", "1", "4"), HUGE_PAGES: ("64Mi", "1Gi"), "ephemeral-storage": ("5Gi", "50G"), _SLOTS: ("1", "2")}
+_WANTED = {GPU: ("0", "1", "2"), HUGE_PAGES: ("32Mi", "128Mi"), "ephemeral-storage": ("1Gi", "6G"), _SLOTS: ("500m",)}
+_STATUSES = {"containers": "containerStatuses", "initContainers": "initContainerStatuses"}
+_PLACED_CLASSES = ("scavenger", "low", "low", "high")
+_PENDING_CLASSES = ("low", "high", "high", "urgent", "urgent", "polite")
 _OWNERS = {"ReplicaSet": "web", "StatefulSet": "db", "ReplicationController": "api"}
 """The `app` that each kind of controller runs."""
 
@@ -48,6 +54,7 @@ class _Generator:
         residents = [
             self.resident(f"old-{index}", minute) for index, minute in enumerate(dice.sample(range(60), count))
         ]
+        del residents[0]["status"]["startTime"]
         nominees = [self.nominee(f"nominee-{index}") for index in range(4) if dice.chance(0.6, "nominations")]
         probes = [self.probe(f"probe-{index}") for index in range(14)]
         templates = [self.pod("", ephemeral=False) for _ in range(3)]
@@ -82,18 +89,11 @@ class _Generator:
             "memory": dice.pick("4Gi", "7.5Gi", "16G", "32768000Ki"),
             "pods": dice.pick("2", "3", "4") if dice.chance(0.12) else "110",
         }
-        for resource, amounts in {
-            GPU: ("0", "1", "4"),
-            HUGE_PAGES: ("64Mi", "1Gi"),
-            "ephemeral-storage": ("5Gi", "50G"),
-        }.items():
+        for resource, amounts in _OFFERED.items():
             if dice.chance(0.7):
                 room[resource] = dice.choice(amounts)
         images = [
-            {
-                "names": [image + dice.pick("", ":latest") * (":" not in image[-66:])],
-                "sizeBytes": dice.pick(30, 400, 1900) << 20,
-            }
+            {"names": [image + dice.pick("", "", ":latest")], "sizeBytes": dice.pick(30, 400, 1900) << 20}
             for image in _IMAGES
             if dice.chance(0.6, "images")
         ]
@@ -144,10 +144,7 @@ class _Generator:
                 status["conditions"].append(_condition("DisruptionTarget", "PreemptionByScheduler"))
                 self.nominated_nodes.append(pod["spec"]["nodeName"])
         if dice.chance(0.4, "resources"):
-            for containers, statuses in {
-                "containers": "containerStatuses",
-                "initContainers": "initContainerStatuses",
-            }.items():
+            for containers, statuses in _STATUSES.items():
                 status[statuses] = [self.resized(each) for each in pod["spec"].get(containers, ())]
             if dice.chance(0.6):
                 status["conditions"].append(_condition("PodResizePending", dice.pick("Infeasible", "Deferred")))
@@ -157,12 +154,7 @@ class _Generator:
         """A kubelet would refuse a second pod on a host port, and kube-scheduler frees it when either pod goes."""
         for container in (*spec["containers"], *spec.get("initContainers", ())):
             for port in container.get("ports", ()):
-                address = (
-                    spec["nodeName"],
-                    port.get("hostIP", "0.0.0.0"),
-                    port["containerPort"],
-                    port.get("protocol", "TCP"),
-                )
+                address = spec["nodeName"], port.get("hostIP", "0.0.0.0"), port["containerPort"]
                 if address in self.held_ports:
                     del container["ports"]
                 self.held_ports.add(address)
@@ -190,6 +182,8 @@ class _Generator:
             pod["status"] = {"nominatedNodeName": self.dice.choice(self.nodes + self.nominated_nodes * 4)}
         elif self.dice.chance(0.1):
             pod["status"] = {}
+        if "status" in pod:
+            self.storage.add_strangers_claims(pod)
         return pod
 
     def pod(self, name, *, placed=False, ephemeral=True):
@@ -197,10 +191,7 @@ class _Generator:
         namespace, labels = dice.choice(self.namespaces), rules.pod_labels(dice)
         spec = self.containers(namespace, placed) | self.constraints(placed)
         if dice.chance(0.9 if self.crowded else 0.3):
-            classes = (
-                ("scavenger", "low", "low", "high") if placed else ("low", "high", "high", "urgent", "urgent", "polite")
-            )
-            spec["priorityClassName"] = dice.choice(classes)
+            spec["priorityClassName"] = dice.choice(_PLACED_CLASSES if placed else _PENDING_CLASSES)
         elif not placed and dice.chance(0.1, "admission"):
             spec |= dice.pick({"priorityClassName": "unknown"}, {"runtimeClassName": "unknown"}, {"priority": 7})
         if dice.chance(0.35, "admission"):
@@ -217,12 +208,11 @@ class _Generator:
 
     def constraints(self, placed):
         dice = self.dice
+        repelling = 0.25 if placed else 0.6
         kinds = present(
             nodeAffinity=rules.node_affinity(dice, self.nodes) if dice.chance(0.7, "node affinity") else None,
             podAffinity=rules.pod_affinity(dice, 0.5) if dice.chance(0.5, "pod affinity") else None,
-            podAntiAffinity=rules.pod_affinity(dice, 0.25 if placed else 0.6)
-            if dice.chance(0.5, "pod affinity")
-            else None,
+            podAntiAffinity=rules.pod_affinity(dice, repelling) if dice.chance(0.5, "pod affinity") else None,
         )
         return present(
             affinity=kinds or None,
@@ -259,17 +249,17 @@ class _Generator:
             spec["resources"] = {
                 side: {name: amounts[name] for name in dice.some(amounts)} for side in dice.some(("requests", "limits"))
             }
+            if dice.chance(0.3):
+                spec["resources"].setdefault("limits", {})[HUGE_PAGES] = "96Mi"
+            elif dice.chance(0.3):
+                everyone[0]["resources"] = {"limits": {"memory": "32Mi", HUGE_PAGES: "96Mi"}}
         return spec
 
     def container(self, name, placed):
         dice = self.dice
         amounts = self.amounts(large=self.crowded and not placed)
         resources = {"limits" if dice.chance(0.2) else "requests": amounts}
-        for resource, choices in {
-            GPU: ("0", "1", "2"),
-            HUGE_PAGES: ("32Mi", "128Mi"),
-            "ephemeral-storage": ("1Gi", "6G"),
-        }.items():
+        for resource, choices in _WANTED.items():
             if amounts and dice.chance(0.15, "resources"):
                 resources.setdefault("limits", {})[resource] = dice.choice(choices)
         return {"name": name, "image": dice.choice(_IMAGES), "resources": resources}

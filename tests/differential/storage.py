@@ -43,6 +43,13 @@ class Storage:
             for index in range(self._dice.pick(1, 1, 2, 3))
         ]
 
+    def add_strangers_claims(self, pod):
+        """Take the names of some of a pod's ephemeral claims, with claims that it does not own."""
+        metadata = pod["metadata"]
+        for volume in pod["spec"].get("volumes", ()):
+            if "ephemeral" in volume and self._dice.chance(0.5):
+                self._add_delayed_claim(f"{metadata['name']}-{volume['name']}", metadata["namespace"])
+
     def _source(self, namespace, placed, ephemeral):
         dice = self._dice
         if dice.chance(0.25):
@@ -107,7 +114,7 @@ class Storage:
         if dice.chance(0.15):
             spec["selector"] = {"matchLabels": {"speed": "fast"}}
         if dice.chance(0.08):
-            spec["volumeMode"] = "Block"
+            spec |= dice.pick({"volumeMode": "Block"}, {"volumeAttributesClassName": "gold"})
         if dice.chance(0.1):
             annotations[SELECTED_NODE] = dice.choice(self._nodes)
         elif dice.chance(0.1) and "storageClassName" in spec:
@@ -156,6 +163,7 @@ class Storage:
             # No two are the same size, since kube-scheduler breaks such a tie at random.
             capacity={"storage": f"{dice.pick(2, 4, 8) * 1024 + number}Mi"},
             volumeMode="Block" if dice.chance(0.08) else None,
+            volumeAttributesClassName="gold" if "csi" in source and dice.chance(0.1) else None,
             claimRef=claim,
             nodeAffinity=(term and {"required": {"nodeSelectorTerms": [term]}}) or None,
             **source,
