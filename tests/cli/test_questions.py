@@ -39,7 +39,7 @@ def test_progress_shows_on_a_terminal_only(monkeypatch):
     with progress.progress_bar() as show:
         assert show is None
     reader, writer = pty.openpty()
-    with open(writer, "w") as terminal:
+    with os.fdopen(writer, "w") as terminal:
         monkeypatch.setattr(sys, "stderr", terminal)
         with progress.progress_bar() as show:
             show("Placing pods", 1, 4)

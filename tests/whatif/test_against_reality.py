@@ -111,7 +111,7 @@ PROBES = {
     "selector": pod("p", labels={"app": "p"}, nodeSelector={"disk": "nvme"}, topologySpreadConstraints=[spread(WEB)]),
 }
 KINDS_OF_FIX = {
-    "resources": {"lower", "tolerate", "uncordon", "delete", "add"},
+    "resources": {"lower", "tolerate", "uncordon", "move", "add"},
     "affinity": {"make"},
     "selector": {"drop"},
 }
@@ -145,11 +145,14 @@ def apply_fix(api, probe, fix):
         api.create(node(fix.add_node.name, labels=labels, resources=offered))
     if fix.move:
         name = fix.move.split("/")[1]
-        # As a real pod does, it takes a while to stop.
-        api.patch("Pod", name, {"metadata": {"annotations": {"kube-berth.io/stop-after": "forever"}}})
-        api.delete("Pod", name, grace=None)
-        wait_until(lambda: sum(map(bool, api.placements(labels="app=web").values())) == 3, "the successor")
+        home = api.placements()[name]
+        api.patch("Node", home, {"spec": {"unschedulable": True}})
+        # The scheduler has seen the cordon once it turns a pod away for it.
+        api.create(pod("canary", cpu=99, nodeSelector={"kubernetes.io/hostname": home}))
+        wait_until(lambda: "2 node(s) were unschedulable" in (rejection(api.get("Pod", "canary")) or ""))
         api.delete("Pod", name)
+        wait_until(lambda: sum(map(bool, api.placements(labels="app=web").values())) == 2, "the successor")
+        api.patch("Node", home, {"spec": {"unschedulable": False}})
     if fix.edits:
         spec = copy.deepcopy(api.get("Pod", "p")["spec"])
         patch_spec(spec, fix.edits)

@@ -112,7 +112,7 @@ FIXES = {
         pod("p", cpu=4),
         [
             "lower the cpu request of container main from 4 to 2",
-            "delete pod default/web-1-0 from n; its successor fits on o",
+            "move pod default/web-1-0 to o, by deleting it while n is cordoned",
             "add a node like n",
         ],
     ),

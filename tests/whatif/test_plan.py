@@ -35,6 +35,11 @@ def test_somebody_elses_pending_pod_decides_only_when_there_is_no_manifest():
     assert not berth.plan(simulate(*cluster)).fits
 
 
+def test_an_unchanged_manifest_answers_for_its_own_pending_pods():
+    plan = berth.plan(simulate(served(node("n")), *running("web", [""], cpu=9), deployment("web", cpu=9)))
+    assert (outcomes(plan), plan.fits) == ({"web-1-0": None}, False)
+
+
 def test_a_question_leaves_the_simulation_as_it_was():
     simulation = simulate(node("n"), node("o"), *running("old", "no", cpu=1), deployment("web", 7, cpu=1))
     first = berth.plan(simulation)

@@ -45,7 +45,7 @@ def fix_document(fix: Fix) -> Document:
         "node": fix.node,
         "edits": [{"path": path, "value": value} for path, value in fix.edits],
         "uncordon": fix.uncordon,
-        "deletePod": fix.move,
+        "movePod": fix.move,
         "addNode": fix.add_node and to_document(fix.add_node),
     }
 

@@ -37,7 +37,7 @@ class Fix:
     """Places in the pod's spec with their new values; None removes."""
     uncordon: str | None = None
     move: str | None = None
-    """A pod to delete, whose successor fits elsewhere."""
+    """A pod to delete while its node is cordoned. Its successor fits elsewhere."""
     add_node: Node | None = None
 
 
@@ -112,11 +112,12 @@ def _moves(engine: Engine, pod: Pod, closest: list[NodeVerdict]) -> Iterator[Fix
             # The successor is scheduled while the old pod is still terminating, and the waiting pod only after.
             leaving = replace(other.metadata, name=f"{other.name}-leaving", deletion_timestamp="")
             engine.upsert(replace(other, metadata=leaving))
-            destination = engine.place(successor(engine, other)).node
+            elsewhere = ~engine.cluster.nodes.named([other.spec.node_name])
+            destination = engine.place(successor(engine, other), among=elsewhere).node
             engine.remove(Pod(leaving))
             node = engine.decide(pod, preempt=False).node
         if destination and node:
-            text = f"delete pod {other.key} from {other.spec.node_name}; its successor fits on {destination}"
+            text = f"move pod {other.key} to {destination}, by deleting it while {other.spec.node_name} is cordoned"
             yield Fix(text, node, _COST_OF_A_MOVE, move=other.key)
 
 

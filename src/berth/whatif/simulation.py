@@ -80,9 +80,12 @@ class Simulation:
 
     def subject(self) -> frozenset[str]:
         """Return the pods that decide the outcome: those of the manifests, or failing those every unplaced one."""
-        if self.scenario.applied:
-            return frozenset(pod.key for pod in (*self.scenario.made, *(each.pod for each in self.scenario.refused)))
-        return frozenset(pod.key for pod in self.unplaced)
+        scenario, applied = self.scenario, set(self.scenario.applied)
+        if not applied:
+            return frozenset(pod.key for pod in self.unplaced)
+        # A workload's pods that are Pending already count as its manifest's too.
+        own = (pod for pod in self.unplaced if scenario.workload_of(pod) in applied)
+        return frozenset(pod.key for pod in (*own, *scenario.made, *(each.pod for each in scenario.refused)))
 
     def warnings(self, subject: Iterable[Pod]) -> list[str]:
         """Return where a pass could be false, for the inputs and for these pods."""
