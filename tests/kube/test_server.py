@@ -105,11 +105,13 @@ class TestClient:
             await client.fenced(fence).create(Pod, pod("web", namespace=namespace))
         assert await client.fenced(fence).list(Pod, namespace) == []
 
-    async def test_names_the_missing_permissions(self, api, namespace):
+    async def test_names_the_missing_permissions(self, client, api, namespace):
         rules = [allow(Pod, "list").rule(), allow(Pod, "create", subresource="binding").rule()]
         needed = [allow(Pod, *READ), allow(Pod, "create", subresource="binding"), allow(Node, "get", names=["a"])]
-        async with Client(find_cluster(api.service_account_kubeconfig("weak", rules, namespace))) as client:
-            assert [str(each) for each in await missing(client, needed)] == ["watch pods", "get nodes a"]
+        async with Client(find_cluster(api.service_account_kubeconfig("weak", rules, namespace))) as weak:
+            lacking = await missing(weak, needed)
+        assert [str(each) for each in lacking] == ["watch pods", "get nodes a"]
+        assert await missing(client, needed, account=f"{namespace}/weak") == lacking
 
 
 class TestInformer:

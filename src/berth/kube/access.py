@@ -11,7 +11,8 @@ from berth.kube.resources import Json, Kind, Resource, resource_of
 READ = ("list", "watch")
 """What an informer needs."""
 
-_REVIEWS: Resource[Json] = Resource("authorization.k8s.io/v1", "selfsubjectaccessreviews", namespaced=False)
+_REVIEWS: Resource[Json] = Resource("authorization.k8s.io/v1", "subjectaccessreviews", namespaced=False)
+_SELF_REVIEWS = replace(_REVIEWS, plural="selfsubjectaccessreviews")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,14 +57,22 @@ def lease_permissions(namespace: str, name: str) -> tuple[Permission, ...]:
 EVENT_PERMISSION = Permission("", "events", ("create", "patch"), why="recording events")
 
 
-async def missing(client: Client, needed: Iterable[Permission]) -> list[Permission]:
-    """Ask the server which of these the client lacks. Each one returned has only its missing verbs."""
+async def missing(client: Client, needed: Iterable[Permission], *, account: str = "") -> list[Permission]:
+    """Ask the server which of these the client lacks, or else the ServiceAccount `namespace/name`.
+
+    Each one returned has only its missing verbs.
+    """
+    namespace, _, name = account.partition("/")
+    groups = ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{namespace}"]
+    subject = {"user": f"system:serviceaccount:{namespace}:{name}", "groups": groups} if account else {}
 
     async def allowed(permission: Permission, verb: str, name: str) -> bool:
         resource, _, subresource = permission.resource.partition("/")
         attributes = {"group": permission.group, "resource": resource, "subresource": subresource}
         attributes |= {"verb": verb, "namespace": permission.namespace, "name": name}
-        review = await client.create(_REVIEWS, {"spec": {"resourceAttributes": attributes}})
+        review = await client.create(
+            _REVIEWS if account else _SELF_REVIEWS, {"spec": {"resourceAttributes": attributes, **subject}}
+        )
         return bool(review["status"]["allowed"])
 
     async def lacking(permission: Permission) -> Permission:

@@ -71,11 +71,10 @@ class Scheduler:
 
     async def _drain(self) -> None:
         """The next leader must find the outcome of every bind, or else wait for the Lease to run out."""
-        try:
-            async with asyncio.timeout(_DRAIN_TIMEOUT):
-                while self._binds:
-                    await asyncio.wait(self._binds)
-        except TimeoutError:
+        deadline = time.monotonic() + _DRAIN_TIMEOUT
+        while self._binds and (left := deadline - time.monotonic()) > 0:
+            await asyncio.wait(self._binds, timeout=left)
+        if self._binds:
             log.warning("Some binds are left in doubt", binds=len(self._binds))
             self._context.release_lease = False
 
