@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 Mask = NDArray[np.bool_]
 Ints = NDArray[np.signedinteger[Any]]
 Floats = NDArray[np.float64]
-Slots = slice | NDArray[np.intp]
+Indices = NDArray[np.intp]
+Slots = slice | Indices
 """Some node slots. Index any column with it."""
 
 EVERY_SLOT = slice(None)
@@ -37,9 +38,13 @@ class CodedColumn(Generic[V]):
         self._filled = 0
 
     @property
+    def distinct(self) -> int:
+        return len(self._code_of)
+
+    @property
     def unique(self) -> bool:
         """Whether no two nodes share a value, as with hostnames."""
-        return self._filled == len(self._code_of)
+        return self._filled == self.distinct
 
     def code(self, value: V) -> int:
         return self._code_of.get(value, 0)
@@ -81,24 +86,29 @@ class CodedColumn(Generic[V]):
         return code
 
 
+def sum_by_domain(column: CodedColumn[str], per_node: Ints) -> Floats:
+    """Return the sums by code. That of code 0, the nodes without the label, is 0."""
+    occupied = (per_node != 0).nonzero()[0]
+    sums = np.bincount(column.codes[occupied], per_node[occupied], len(column.values)).astype(np.float64, copy=False)
+    sums[0] = 0
+    return sums
+
+
 class DomainCounts:
     """Pods summed over each value of a topology label. A node without the label is in no domain, and reads 0."""
 
     def __init__(self, column: CodedColumn[str], per_node: Ints) -> None:
-        self.codes = column.codes
-        self.by_domain: Floats
-        if column.unique:
-            self.by_domain = np.zeros(len(column.values))
-            self.by_domain[self.codes] = per_node
-        else:
-            occupied = (per_node != 0).nonzero()[0]
-            sums = np.bincount(self.codes[occupied], per_node[occupied], len(column.values))
-            self.by_domain = sums.astype(np.float64, copy=False)
-        self.by_domain[0] = 0
+        self._codes = column.codes
+        self._by_slot = column.unique
+        """Where each domain is one node, there is nothing to sum or to look up."""
+        self._sums: NDArray[Any] = per_node * (self._codes != 0) if self._by_slot else sum_by_domain(column, per_node)
 
-    def at(self, slots: Slots) -> Floats:
-        return self.by_domain.take(self.codes[slots])
+    def any(self) -> bool:
+        return bool(self._sums.any())
+
+    def at(self, slots: Slots) -> NDArray[Any]:
+        return self._sums[slots] if self._by_slot else self._sums.take(self._codes[slots])
 
     def add(self, slot: int, delta: int) -> None:
-        if code := self.codes[slot]:
-            self.by_domain[code] += delta
+        if code := self._codes[slot]:
+            self._sums[slot if self._by_slot else code] += delta

@@ -1,7 +1,7 @@
 """Everything that the engine reads beside nodes and pods."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import TypeVar, cast
 
 from berth.engine.matching import PodSelector, SelectorIndex
@@ -38,6 +38,7 @@ CATALOG_KINDS: tuple[type[Object], ...] = (
     VolumeAttachment,
 )
 
+_REMEMBERED_SIBLINGS = 1024
 _SPREADING_OWNERS: dict[tuple[str, str], type[ReplicaSet | StatefulSet | ReplicationController]] = {
     (kind.API_VERSION, kind.__name__): kind for kind in (ReplicaSet, StatefulSet, ReplicationController)
 }
@@ -49,6 +50,7 @@ class Catalog:
         self._shelves: dict[tuple[type[Object], str], dict[str, Object]] = {}
         self._services: SelectorIndex[str] = SelectorIndex()
         self._budgets: SelectorIndex[str] = SelectorIndex()
+        self._siblings: dict[Hashable, PodSelector] = {}
         self.versions: Counter[type[Object]] = Counter()
         """Rises at each change of a kind, for use in cache keys."""
 
@@ -71,8 +73,18 @@ class Catalog:
         keys = sorted(self._budgets.matching(pod.namespace, pod.labels))
         return [cast(PodDisruptionBudget, self._objects[PodDisruptionBudget][key]) for key in keys]
 
-    def siblings(self, pod: PodRecord) -> tuple[Requirement, ...]:
+    def siblings(self, pod: PodRecord) -> PodSelector:
         """Return what the pod's Services and controller select, which default spreading applies to."""
+        key = pod.namespace, pod.pod.controller, *pod.labels.items()
+        if key not in self._siblings:
+            if len(self._siblings) >= _REMEMBERED_SIBLINGS:
+                self._siblings.clear()
+            self._siblings[key] = PodSelector(
+                frozenset((pod.namespace,)), self._selecting(pod), counts_terminating=False
+            )
+        return self._siblings[key]
+
+    def _selecting(self, pod: PodRecord) -> tuple[Requirement, ...]:
         labels: dict[str, str] = {}
         for key in self._services.matching(pod.namespace, pod.labels):
             labels.update(cast(Service, self._objects[Service][key]).spec.selector)
@@ -105,6 +117,7 @@ class Catalog:
             if (name := _shelf_name(new)) is not None:
                 self._shelves.setdefault((kind, name), {})[key] = new
         self.versions[kind] += 1
+        self._siblings.clear()
         return old
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from berth.engine import preemption
-from berth.engine.arrays import Ints, Mask
+from berth.engine.arrays import Indices, Ints, Mask
 from berth.engine.cluster import Cluster
 from berth.engine.decision import Decision, Failure, NodeVerdict, Preemption
 from berth.engine.filtering import EXTENDER, Diagnosis, Filtering
@@ -52,7 +52,7 @@ class Cycle:
         nodes = self._cluster.nodes
         return {nodes[slot].name: found for slot, found in self._filtering.first_reasons().items()}
 
-    def scores(self, slots: NDArray[np.intp], only: Collection[str] | None = None) -> dict[str, Ints | int]:
+    def scores(self, slots: Indices, only: Collection[str] | None = None) -> dict[str, Ints | int]:
         """Return each plugin's weighted scores for the slots; one number where they all score alike."""
         cluster, pod = self._cluster, self._pod
         weighted: dict[str, Any] = {}
@@ -180,7 +180,7 @@ class Cycle:
         bindings = tuple(each for _, plugin, state in filters for each in plugin.reserve(cluster, state, slot))
         return Decision(self._pod, cluster.nodes[slot].name, bindings=bindings)
 
-    def _lots(self, slots: NDArray[np.intp]) -> NDArray[np.uint64]:
+    def _lots(self, slots: Indices) -> NDArray[np.uint64]:
         """Draw a lot for each node. It depends on names and the seed alone, not on the order in which things came."""
         salt = np.uint64(name_hash(f"{self._seed} {self._pod.key}"))
         return (self._cluster.nodes.name_hashes[slots] ^ salt) * _MIXER

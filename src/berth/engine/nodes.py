@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from berth.engine.arrays import EVERY_SLOT, CodedColumn, Ints, Mask, Slots, padded
+from berth.engine.arrays import CodedColumn, Floats, Ints, Mask, padded
 from berth.engine.shape import LARGEST_AMOUNT, NodeRules, Shape
 from berth.model.node import Node, Taint, Toleration, untolerated
 from berth.model.quantity import amounts
@@ -43,9 +43,6 @@ class NodeTable:
         self._scored: dict[str, Ints] = {}
         self._labels: dict[str, CodedColumn[str]] = {}
         self._by_layout: dict[Hashable, Any] = {}
-        self._by_load: dict[Hashable, tuple[int, Ints]] = {}
-        self._tick = 0
-        self._changed_at: Ints = np.zeros(0, np.int64)
 
     def __len__(self) -> int:
         return len(self.slot_of)
@@ -70,6 +67,16 @@ class NodeTable:
     def scored(self, resource: str) -> Ints:
         """Like `requested`, with the defaults that scoring gives to containers without cpu or memory requests."""
         return self._scored.get(resource, self.requested(resource))
+
+    def divisor(self, resource: str) -> tuple[Floats, Mask | None]:
+        """Return the allocatable to divide by, infinite where there is none; and the nodes with some, unless all."""
+
+        def compute() -> tuple[Floats, Mask | None]:
+            offered = self.allocatable(resource) > 0
+            everywhere = np.count_nonzero(offered) == len(self)
+            return np.where(offered, self.allocatable(resource), np.inf), None if everywhere else offered
+
+        return self.cached(("divisor", resource), compute)
 
     def label(self, key: str) -> CodedColumn[str]:
         column = self._labels.get(key)
@@ -136,23 +143,6 @@ class NodeTable:
         except KeyError:
             return cast(T, _keep(self._by_layout, key, compute(), _CACHED_ANSWERS))
 
-    def kept_current(self, key: Hashable, compute: Callable[[Slots], Ints]) -> Ints:
-        """Keep a column of small numbers, each of which depends on its own node's resources alone.
-
-        Only the slots that changed since the last call are computed again.
-        """
-        entry = self._by_load.get(key)
-        if entry is None:
-            column = compute(EVERY_SLOT).astype(np.int32)
-        else:
-            seen, column = entry
-            if seen == self._tick:
-                return column
-            changed = (self._changed_at > seen).nonzero()[0]
-            column[changed] = compute(changed)
-        _keep(self._by_load, key, (self._tick, column), _CACHED_ANSWERS)
-        return column
-
     def put(self, node: Node) -> int:
         """Add or update a node, and return its slot."""
         allocatable = amounts(node.status.allocatable)
@@ -182,7 +172,6 @@ class NodeTable:
                 if column is None:
                     column = columns[resource] = self.zeros.copy()
                 column[slot] += sign * amount
-        self._touch(slot)
 
     def _write(self, slot: int, node: Node | None, allocatable: dict[str, int]) -> None:
         self._index_images(self._nodes[slot], node)
@@ -198,7 +187,6 @@ class NodeTable:
         for resource, column in self._allocatable.items():
             column[slot] = min(allocatable.get(resource, 0), LARGEST_AMOUNT)
         self._by_layout.clear()
-        self._touch(slot)
 
     def _index_images(self, old: Node | None, new: Node | None) -> None:
         if old:
@@ -211,10 +199,6 @@ class NodeTable:
                 for name in image.names:
                     self.images.setdefault(name, {}).setdefault(new.name, image.size_bytes)
 
-    def _touch(self, slot: int) -> None:
-        self._tick += 1
-        self._changed_at[slot] = self._tick
-
     def _grow(self) -> None:
         # Every decision pays for vacant slots too, so grow in small steps.
         old, size = self.size, self.size + self.size // 16 + 8
@@ -226,13 +210,11 @@ class NodeTable:
         self.zeros = padded(self.zeros, size)
         self.zeros.flags.writeable = False
         self.name_hashes = padded(self.name_hashes, size)
-        self._changed_at = padded(self._changed_at, size)
         for columns in (self._allocatable, self._requested, self._scored):
             columns.update({resource: padded(column, size) for resource, column in columns.items()})
         self.taints.codes = padded(self.taints.codes, size)
         for label in self._labels.values():
             label.codes = padded(label.codes, size)
-        self._by_load.clear()
 
 
 def _layout(node: Node) -> object:

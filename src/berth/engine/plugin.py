@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import msgspec
 import numpy as np
 
-from berth.engine.arrays import Ints, Mask, Slots
+from berth.engine.arrays import Indices, Ints, Mask, Slots
 from berth.engine.cluster import Cluster
 from berth.engine.shape import PodRecord, VolumeBinding
 
@@ -139,11 +139,11 @@ class Plugin:
     def ledger(self, cluster: Cluster, state: Any, slot: int) -> Ledger | None:
         return None
 
-    def pre_score(self, cluster: Cluster, pod: PodRecord, slots: Slots) -> Any:
+    def pre_score(self, cluster: Cluster, pod: PodRecord, slots: Indices) -> Any:
         """Given the feasible slots, return the state for `score` and `normalise`, or None to skip them."""
         return True
 
-    def score(self, cluster: Cluster, pod: PodRecord, state: Any, slots: Slots) -> Any:
+    def score(self, cluster: Cluster, pod: PodRecord, state: Any, slots: Indices) -> Any:
         """Return a raw score for each of the slots, or one number for all."""
         return 0
 

@@ -48,7 +48,7 @@ def explain_affinity(
         elif all(counts.at(here)[0] for counts in alone.values()):
             yield apart
         elif not alone[term].at(here)[0]:
-            yield Finding(rule, f"none in {domain}" if alone[term].by_domain.any() else _nowhere(selector))
+            yield Finding(rule, f"none in {domain}" if alone[term].any() else _nowhere(selector))
 
     return explain
 

@@ -60,7 +60,7 @@ class InterPodAffinity(Plugin):
             if term.kind is TermKind.ANTI_AFFINITY
         }
         required = [(term, _resolve(cluster, term)) for term in pod.shape.terms if term.kind is not TermKind.PREFERRED]
-        if not required and not any(counts.by_domain.any() for counts in objections.values()):
+        if not required and not any(counts.any() for counts in objections.values()):
             return None
         wanted = [selector for term, selector in required if term.kind is TermKind.AFFINITY]
         state = _State(cluster, reduce(and_, wanted) if wanted else None, [], [], objections)
@@ -101,7 +101,8 @@ class InterPodAffinity(Plugin):
         weighted: dict[str, Ints] = {}
 
         def add(term: Term, weight: int, per_node: Ints) -> None:
-            weighted[term.topology_key] = weighted.get(term.topology_key, 0) + np.int64(weight) * per_node
+            key, more = term.topology_key, per_node.astype(np.int64) * weight
+            weighted[key] = weighted[key] + more if key in weighted else more
 
         for term in preferences:
             if (tally := cluster.census.count(_resolve(cluster, term))).total:
@@ -112,12 +113,12 @@ class InterPodAffinity(Plugin):
         return [DomainCounts(cluster.nodes.label(key), per_node) for key, per_node in weighted.items()] or None
 
     def score(self, cluster: Cluster, pod: PodRecord, state: list[DomainCounts], slots: Slots) -> Floats:
-        return reduce(np.add, (counts.at(slots) for counts in state))
+        return np.asarray(reduce(np.add, (counts.at(slots) for counts in state)), np.float64)
 
     def normalise(self, state: list[DomainCounts], scores: Floats) -> Ints | int:
         low, high = scores.min(), scores.max()
         # Dividing first, as upstream does, decides the rounding.
-        return np.asarray(MAX_SCORE * ((scores - low) / (high - low))).astype(np.int32) if high > low else 0
+        return np.asarray(MAX_SCORE * ((scores - low) / (high - low))).astype(np.int64) if high > low else 0
 
     def retry_on(self, pod: PodRecord, state: _State) -> Iterable[Trigger]:
         if state.partners:
@@ -160,7 +161,7 @@ def _is_first_pod(pod: PodRecord, state: _State) -> bool:
     """Whether the pod may start a group that has affinity to itself."""
     return (
         state.partners is not None
-        and not any(own.counts.by_domain.any() for own in state.affinity)
+        and not any(own.counts.any() for own in state.affinity)
         and state.partners.matches(pod.namespace, pod.labels)
     )
 

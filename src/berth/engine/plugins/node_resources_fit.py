@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from berth.engine.arrays import Ints, Mask, Slots
+from berth.engine.arrays import Floats, Ints, Mask, Slots
 from berth.engine.cluster import Cluster
 from berth.engine.nodes import NodeTable
 from berth.engine.plugin import MAX_SCORE, Event, Finding, Ledger, NodeTest, Plugin, PluginArgs, Rejection, Trigger
@@ -98,8 +98,24 @@ class NodeResourcesFit(Plugin):
         return _Room(cluster.nodes, state, slot)
 
     def score(self, cluster: Cluster, pod: PodRecord, state: bool, slots: Slots) -> Ints:
-        wanted = scored_resources(self._resources, pod.shape.scored_requests)
-        return cluster.nodes.kept_current((self, wanted), partial(self._score, cluster.nodes, wanted))[slots]
+        # Floats divide five times as fast as integers, and give the same whole quotient for amounts under 80Ti.
+        nodes, by_ratio = cluster.nodes, self._strategy == "RequestedToCapacityRatio"
+        points = np.zeros(nodes.size)
+        weights: Ints | int = 0
+        for name, weight, request in scored_resources(self._resources, pod.shape.scored_requests):
+            allocatable, counts = nodes.divisor(name)
+            free = np.maximum(nodes.allocatable(name) - nodes.scored(name) - request, nodes.zeros)
+            score = (free if self._strategy == "LeastAllocated" else nodes.allocatable(name) - free).astype(np.float64)
+            score *= MAX_SCORE
+            score /= allocatable
+            np.floor(score, out=score)
+            if by_ratio:
+                score = self._curve[score.astype(np.intp)] * (True if counts is None else counts)
+                counts = score > 0
+            points += score if weight == 1 else score * weight
+            weights = weights + (weight if counts is None else counts * weight)
+        points /= np.maximum(weights, 1)
+        return (points + 0.5 if by_ratio else points)[slots].astype(np.int64)
 
     def retry_on(self, pod: PodRecord, state: Requests) -> Iterable[Trigger]:
         return Trigger(Event.POD_REMOVED, local=True), Trigger(Event.NODE_RESIZED, local=True)
@@ -107,24 +123,6 @@ class NodeResourcesFit(Plugin):
     def node_test(self, pod: PodRecord, state: Requests) -> NodeTest:
         may_preempt = pod.shape.spec.preemption_policy != "Never"
         return _CouldHold(tuple(state.items()), pod.shape.priority if may_preempt else None)
-
-    def _score(self, nodes: NodeTable, wanted: tuple[tuple[str, int, int], ...], slots: Slots) -> Ints:
-        points = weights = nodes.zeros[slots]
-        for name, weight, request in wanted:
-            allocatable = nodes.allocatable(name)[slots]
-            used = np.minimum(nodes.scored(name)[slots] + request, allocatable)
-            measured = allocatable - used if self._strategy == "LeastAllocated" else used
-            score = measured * MAX_SCORE // np.maximum(allocatable, 1)
-            counts = allocatable > 0
-            if self._strategy == "RequestedToCapacityRatio":
-                score = self._curve[score] * counts
-                counts = score > 0
-            points = points + score * weight
-            weights = weights + counts * weight
-        weights = np.maximum(weights, 1)
-        if self._strategy == "RequestedToCapacityRatio":
-            return (2 * points + weights) // (2 * weights)  # Rounds half up.
-        return points // weights
 
 
 class _Room:
@@ -182,12 +180,12 @@ def _explain(nodes: NodeTable, name: str, amount: int, slot: int) -> Iterable[Fi
     yield Finding(f"needs {format_amount(name, amount)} {name}", detail, 1 - free / amount)
 
 
-def _curve(shape: tuple[ShapePoint, ...]) -> Ints:
+def _curve(shape: tuple[ShapePoint, ...]) -> Floats:
     """Tabulate the score for each whole percentage of use."""
     field = "scoringStrategy.requestedToCapacityRatio.shape"
     if not shape:
         raise InputError("needs at least one point", field=field)
-    curve = np.full(101, shape[-1].score * 10, np.int64)
+    curve = np.full(101, shape[-1].score * 10, np.float64)
     curve[: shape[0].utilization + 1] = shape[0].score * 10
     for left, right in pairwise(shape):
         width = right.utilization - left.utilization

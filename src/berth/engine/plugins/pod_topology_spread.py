@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from berth.engine.arrays import DomainCounts, Floats, Ints, Mask, Slots
+from berth.engine.arrays import DomainCounts, Floats, Indices, Ints, Mask, Slots, sum_by_domain
 from berth.engine.cluster import Cluster
 from berth.engine.matching import NO_PODS, PodSelector
 from berth.engine.nodes import NodeTable
@@ -24,6 +24,8 @@ SOFT = "ScheduleAnyway"
 
 _SYSTEM_DEFAULTS = (TopologySpreadConstraint(3, HOSTNAME, SOFT), TopologySpreadConstraint(5, ZONE, SOFT))
 _REASON = "node(s) didn't match pod topology spread constraints"
+
+_SAMPLE = 100
 
 _Constraint = tuple[TopologySpreadConstraint, PodSelector]
 
@@ -41,15 +43,15 @@ class _Hard:
     selector: PodSelector
     feeding: Mask
     """The nodes whose pods count."""
-    domains: Ints
-    """The codes of those nodes' domains."""
+    domains: Indices
+    """The slot of one of those nodes in each domain."""
     counts: DomainCounts
     counts_itself: bool
 
     def emptiest(self) -> float:
         if len(self.domains) < (self.rule.min_domains or 1):
             return 0
-        return float(self.counts.by_domain[self.domains].min())
+        return float(self.counts.at(self.domains).min())
 
 
 @dataclass(slots=True)
@@ -117,18 +119,19 @@ class PodTopologySpread(Plugin):
         scored = eligible[slots]
         return _Soft(constraints, eligible, None if scored.all() else scored)
 
-    def score(self, cluster: Cluster, pod: PodRecord, state: _Soft, slots: Slots) -> Ints:
-        total: Floats | float = 0.0
-        for rule, selector in state.constraints:
-            total = total + _crowding(cluster, pod, state, rule, _count(cluster, selector), slots)
-        return np.asarray(total + 0.5).astype(np.int32)
+    def score(self, cluster: Cluster, pod: PodRecord, state: _Soft, slots: Indices) -> Ints:
+        total, *others = (_crowding(cluster, pod, state, *constraint, slots) for constraint in state.constraints)
+        for other in others:
+            total += other
+        total += 0.5
+        return total[slots].astype(np.int64)
 
     def normalise(self, state: _Soft, scores: Ints) -> Ints | int:
         counted = scores if state.scored is None else scores[state.scored]
         if not counted.size:
             return 0
         low, high = int(counted.min()), int(counted.max())
-        result = (high + low - scores.astype(np.int64)) * MAX_SCORE // high if high else MAX_SCORE
+        result = (high + low - scores) * MAX_SCORE // high if high else MAX_SCORE
         return result if state.scored is None else result * state.scored
 
     def retry_on(self, pod: PodRecord, state: list[_Hard]) -> Iterable[Trigger]:
@@ -151,8 +154,7 @@ class PodTopologySpread(Plugin):
         if own or not rules:
             return [(rule, _selector(rule, pod)) for rule in rules]
         siblings = cluster.catalog.siblings(pod)
-        selector = PodSelector(frozenset((pod.namespace,)), siblings, counts_terminating=False)
-        return [(rule, selector) for rule in rules] if siblings else []
+        return [(rule, siblings) for rule in rules] if siblings.requirements else []
 
 
 def _selector(rule: TopologySpreadConstraint, pod: PodRecord) -> PodSelector:
@@ -199,30 +201,36 @@ def _included(nodes: NodeTable, rule: TopologySpreadConstraint, pod: PodRecord, 
 
 def _feeding(
     nodes: NodeTable, rule: TopologySpreadConstraint, pod: PodRecord, keys: tuple[str, ...]
-) -> tuple[Mask, Ints]:
+) -> tuple[Mask, Indices]:
     feeding = _included(nodes, rule, pod, _with_keys(nodes, keys))
     assert feeding is not None
-    return feeding, np.bincount(nodes.label(rule.topology_key).codes[feeding]).nonzero()[0]
+    column, slots = nodes.label(rule.topology_key), feeding.nonzero()[0]
+    one_of_each = np.full(len(column.values), -1)
+    one_of_each[column.codes[slots]] = slots
+    return feeding, one_of_each[one_of_each >= 0]
 
 
 def _crowding(
-    cluster: Cluster, pod: PodRecord, state: _Soft, rule: TopologySpreadConstraint, counts: Ints, slots: Slots
+    cluster: Cluster,
+    pod: PodRecord,
+    state: _Soft,
+    rule: TopologySpreadConstraint,
+    selector: PodSelector,
+    slots: Indices,
 ) -> Floats:
-    """Return one constraint's part of the raw score; 0 on a node without its key."""
-    nodes, key = cluster.nodes, rule.topology_key
+    """Return one constraint's part of every slot's raw score; 0 on a node without its key. `slots` are the feasible."""
+    nodes, key, counts = cluster.nodes, rule.topology_key, _count(cluster, selector)
     if key == HOSTNAME:
-        matching = counts[slots]
-        size = len(matching) if state.scored is None else np.count_nonzero(state.scored)
-        crowding = matching * math.log(size + 2) + (rule.max_skew - 1)
-        everywhere = nodes.cached("all have hostnames", lambda: np.count_nonzero(nodes.has_label(key)) == len(nodes))
-        return crowding if everywhere else crowding * nodes.has_label(key)[slots]
+        size = len(slots) if state.scored is None else np.count_nonzero(state.scored)
+        crowding = counts.astype(np.float64)
+        crowding *= math.log(size + 2)
+        crowding += rule.max_skew - 1
+        return crowding if _everywhere(nodes, key) else crowding * nodes.has_label(key)
     column = nodes.label(key)
     included = _included(nodes, rule, pod, state.eligible)
     per_node = counts if included is None else counts * included
-    by_domain = DomainCounts(column, per_node).by_domain
-    codes = column.codes[slots]
-    feasible = np.zeros(len(by_domain), np.bool_)
-    feasible[codes if state.scored is None else codes[state.scored]] = True
+    by_domain = sum_by_domain(column, per_node)
+    feasible = _domains_among(nodes, key, slots if state.scored is None else slots[state.scored])
     if empty := column.code(""):
         # Upstream takes a missing label for the empty value here.
         by_domain[empty] += per_node[column.codes == 0].sum()
@@ -230,7 +238,22 @@ def _crowding(
         feasible[0] = False
     table = by_domain * math.log(np.count_nonzero(feasible) + 2) + (rule.max_skew - 1)
     table[0] = 0
-    return table.take(codes)
+    return table.take(column.codes)
+
+
+def _domains_among(nodes: NodeTable, key: str, slots: Indices) -> Mask:
+    """Return, by code, the label's values that these nodes have."""
+    column = nodes.label(key)
+    found = np.zeros(len(column.values), np.bool_)
+    # There are few zones as a rule, so a sample soon shows them all.
+    found[column.codes[slots[:: len(slots) // _SAMPLE + 1]]] = True
+    if not _everywhere(nodes, key) or np.count_nonzero(found) < column.distinct:
+        found[column.codes[slots]] = True
+    return found
+
+
+def _everywhere(nodes: NodeTable, key: str) -> bool:
+    return nodes.cached(("everywhere", key), lambda: int(np.count_nonzero(nodes.has_label(key))) == len(nodes))
 
 
 def _explain_label(hard: _Hard, slot: int) -> Iterable[Finding]:
