@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -43,7 +44,15 @@ class _LazyCommands(TyperGroup):
         return command
 
 
-app = typer.Typer(cls=_LazyCommands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+_AS_PLUGIN = Path(sys.argv[0]).stem == "kubectl-berth"
+
+app = typer.Typer(
+    cls=_LazyCommands,
+    add_completion=not _AS_PLUGIN,  # The shell would ask kubectl, and not this program.
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 
 
 def _print_version(wanted: bool) -> None:
@@ -67,7 +76,7 @@ def main() -> None:
     # The engine does no linear algebra, and OpenBLAS would start a thread for each of the node's cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
-        app()
+        app(prog_name="kubectl berth" if _AS_PLUGIN else "berth")
     except BerthError as error:
         print(f"error: {printable(str(error), multiline=True)}", file=sys.stderr)
         sys.exit(EXIT_FAULT)

@@ -71,6 +71,7 @@ def daemon_set(key: str, platform: str, agents: Agents) -> Json:
     terms = [{"matchExpressions": [{"key": label, "operator": "Exists"}]} for label in CONTROL_PLANE_LABELS]
     pod = {
         "serviceAccountName": agents.service_account,
+        "enableServiceLinks": False,  # A Service named berth-* would give variables that are read as flags.
         "priorityClassName": "system-node-critical",
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}},
         "tolerations": [{"operator": "Exists"}],  # As the static pod that it looks after does.
@@ -79,7 +80,9 @@ def daemon_set(key: str, platform: str, agents: Agents) -> Json:
         "volumes": [{"name": name, "hostPath": {"path": path, "type": kind}} for name, path, kind, _ in folders],
     }
     template = {"metadata": {"labels": labels}, "spec": pod}
-    return {"metadata": metadata(key), "spec": {"selector": {"matchLabels": labels}, "template": template}}
+    own = metadata(key)
+    own["labels"] |= labels  # By these, `berth doctor` finds it.
+    return {"metadata": own, "spec": {"selector": {"matchLabels": labels}, "template": template}}
 
 
 async def _check_admission(client: Client, namespace: str, template: Json) -> None:

@@ -1,0 +1,37 @@
+{{- define "berth.scheduler.lease" }}
+{{- if .Values.scheduler.replaceKubeScheduler }}
+{namespace: kube-system, name: kube-scheduler}
+{{- else }}
+{namespace: {{ quote .Release.Namespace }}, name: berth-scheduler}
+{{- end }}
+{{- end }}
+
+{{- define "berth.scheduler.rules" }}
+{{- include "berth.rules.engine" . }}
+{{- include "berth.rules.lease" (include "berth.scheduler.lease" . | fromYaml) }}
+- {resources: [pods], verbs: [get, delete]}
+- {resources: [pods/binding], verbs: [create]}
+- {resources: [pods/status, persistentvolumes, persistentvolumeclaims], verbs: [patch]}
+- {resources: [events], verbs: [create, patch]}
+{{- end }}
+
+{{- define "berth.scheduler.args" }}
+{{- $lease := include "berth.scheduler.lease" . | fromYaml }}
+- scheduler
+# These override the configuration's leaderElection: the role and the second replica depend on them.
+- --leader-elect
+- --lease-namespace={{ $lease.namespace }}
+- --lease-name={{ $lease.name }}
+{{- if .Values.scheduler.config }}
+- --scheduler-config=/etc/berth/scheduler.yaml
+{{- end }}
+{{- if .Values.scheduler.replaceKubeScheduler }}
+- --replace-kube-scheduler
+{{- end }}
+{{- end }}
+
+{{- if .Values.scheduler.enabled }}
+{{ include "berth.access" (dict "root" . "part" "scheduler" "rules" (include "berth.scheduler.rules" .)) }}
+{{ include "berth.workload" (dict "root" . "part" "scheduler" "args" (include "berth.scheduler.args" .)
+  "files" (dict "scheduler.yaml" .Values.scheduler.config)) }}
+{{- end }}

@@ -1,0 +1,129 @@
+# Every part is off until you switch it on. A cluster can have each part once; different parts may come from different
+# releases, in different namespaces.
+
+image:
+  # Required: no image is published. Build the Dockerfile and push it to your own registry.
+  repository: ""
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace.
+  pullSecrets: []
+
+# vanilla (also for managed clusters), rke (RKE2) or openshift. On OpenShift, the parts that read images follow the
+# cluster's pull secret and certificates, and the patcher needs the Secondary Scheduler Operator's namespace to exist.
+platform: vanilla
+
+# For every part. The same key under a part replaces the value here.
+common:
+  replicas: 2
+  # There is no memory limit, since the need grows with the cluster: see "Sizing" in docs/operations.md.
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  podAnnotations: {}
+  podLabels: {}
+  serviceAccountAnnotations: {}
+  logLevel: info
+  logFormat: json
+  # Flags that change what a part must be allowed to do have values of their own. Use those, so that its role follows.
+  extraArgs: []
+  env: []
+  volumes: []
+  volumeMounts: []
+
+# How arch, the extender and the dispatcher read images.
+registry:
+  # HOST[:PORT] of each registry that may use plain HTTP.
+  insecure: []
+  # NAMESPACE/NAME of a pull secret that serves every pod.
+  globalPullSecret: ""
+  # NAMESPACE/NAME of a ConfigMap of authorities by registry.
+  certificates: ""
+
+# A value that stands for a file takes the file's content as YAML, or as text from --set-file.
+
+scheduler:
+  enabled: false
+  # A KubeSchedulerConfiguration. The chart chooses the Lease.
+  config: null
+  # Also serve default-scheduler, under kube-scheduler's Lease. Keep kube-scheduler running as the standby: it places
+  # Berth's own pods when none of them is up.
+  replaceKubeScheduler: false
+
+arch:
+  enabled: false
+  # An ArchConfig.
+  config: null
+  reportOnly: false
+  excludeNamespaces: []
+
+autoscaler:
+  enabled: false
+  # The group file. Required.
+  nodeGroups: null
+  # aws, clusterapi (in this same cluster) or sandbox.
+  cloudProvider: aws
+  # A KubeSchedulerConfiguration, if your scheduler has settings or plugins of its own.
+  schedulerConfig: null
+  # Log each decision. The role is then read-only.
+  dryMode: false
+  # Escalator's own, so that the two never act at once.
+  lease: {namespace: kube-system, name: escalator-leader-elect}
+
+# On the manager cluster. Its workers are Secrets in the release's namespace, or Kueue's MultiKueueClusters.
+dispatcher:
+  enabled: false
+  # Further kinds of job: the `kinds` list of the file for --kinds.
+  kinds: []
+  inspectImages: false
+  # A group file by worker's name, so that nodes which a worker could add count.
+  workerNodeGroups: {}
+  # Set managedBy on jobs in the dispatcher's Kueue queues.
+  webhook: false
+  # kueue.x-k8s.io/multikueue replaces MultiKueue.
+  controllerName: kube-berth.io/dispatcher
+
+# On a worker cluster: only the ServiceAccount berth-worker, for the manager's kubeconfig. It needs no image.
+# Its role follows dispatcher.kinds, dispatcher.inspectImages and dispatcher.workerNodeGroups: give the manager's values.
+worker:
+  enabled: false
+
+# One pod on each control-plane node. With patcher.enabled in the same release, it is installed into kube-scheduler.
+extender:
+  enabled: false
+  # kube-scheduler calls it on the node's loopback, so the namespace must allow privileged pods.
+  # False suits only OpenShift's secondary scheduler, which calls the pod's address.
+  hostNetwork: true
+  port: 8889
+  metricsPort: 8890
+  schedulerConfig: null
+  nodeGroups: null
+  nodeSelector: {}
+  tolerations: [{operator: Exists}]
+  affinity:
+    nodeAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        nodeSelectorTerms:
+          - matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
+          - matchExpressions: [{key: node-role.kubernetes.io/master, operator: Exists}]
+
+# Its agents write to the control-plane hosts, so the namespace must allow privileged pods.
+patcher:
+  enabled: false
+  # Extenders to install besides Berth's: a list in the format of kube-scheduler's `extenders`.
+  extenders: null
+  # Keep it under Helm's own --timeout, which is 5m by default.
+  uninstallTimeout: 4m
+
+monitoring:
+  # These two need the Prometheus Operator's CRDs.
+  serviceMonitor: false
+  prometheusRule: false
+  # A ConfigMap with the label that Grafana's sidecar looks for.
+  dashboard: false
+  # For all three, so that your Prometheus selects them.
+  labels: {}

@@ -1,0 +1,94 @@
+"""Runs the checks. One that cannot be made says so, and the others go on."""
+
+import asyncio
+from collections.abc import Awaitable
+
+from berth.doctor import cluster, parts, webhooks
+from berth.doctor.findings import Finding, Verdict, fault, ok, warning
+from berth.doctor.installed import Installed, find_installed
+from berth.doctor.needs import needs_of
+from berth.errors import BerthError, InputError
+from berth.kube.client import Client
+from berth.kube.errors import Forbidden, Unauthorized
+from berth.model.codec import decode
+from berth.model.meta import Model
+
+_Checks = dict[str, Awaitable[Verdict | None]]
+
+_CLUSTER = "cluster"
+_CONNECT_TIMEOUT = 10.0
+_NEEDS_RIGHTS = "Run `berth doctor` as a user who may."
+
+
+class _Version(Model, frozen=True):
+    git_version: str
+
+
+async def examine(client: Client, *, gated_for: float) -> list[Finding]:
+    try:
+        answer = await client.request("GET", "/version", timeout=_CONNECT_TIMEOUT, attempts=2)
+        version = decode(answer, _Version).git_version
+    except BerthError as error:
+        remedy = (
+            "Log in again, or renew the kubeconfig's credentials."
+            if isinstance(error, Unauthorized | Forbidden)
+            else "Check --kubeconfig and --context, and that `kubectl version` reaches the server."
+        )
+        return [_finding(_CLUSTER, "connection", fault(f"{client.connection}: {error}", remedy))]
+    findings = [_finding(_CLUSTER, "connection", ok(str(client.connection)))]
+    try:
+        installed = await find_installed(client)
+    except BerthError as error:
+        remedy = _NEEDS_RIGHTS if isinstance(error, Forbidden) else "Try again."
+        return [*findings, _finding(_CLUSTER, "parts", fault(f"cannot look for them: {error}", remedy))]
+    names = list(dict.fromkeys(each.part for each in installed))
+    findings += [
+        _finding(_CLUSTER, "version", cluster.check_version(version, names)),
+        _finding(_CLUSTER, "parts", ok(", ".join(names) or "none is installed")),
+    ]
+    checks: _Checks = {"gates": cluster.check_gates(client, names, gated_for)}
+    if "scheduler" not in names:
+        checks["pods"] = cluster.check_unserved_pods(client)
+    if "dispatcher" not in names:
+        checks["finalizers"] = cluster.check_finalizers(client)
+    groups = await asyncio.gather(_run(_CLUSTER, checks), *(_examine_part(client, each) for each in installed))
+    return [*findings, *(finding for group in groups for finding in group)]
+
+
+async def _examine_part(client: Client, part: Installed) -> list[Finding]:
+    findings = [_finding(part.part, "replicas", parts.check_replicas(part))]
+    checks: _Checks = {}
+    try:
+        needs = needs_of(part)
+    except InputError as error:
+        remedy = f"If the part cannot read it either, `{part.logs_command}` says so."
+        findings.append(_finding(part.part, "settings", warning(f"cannot tell what it needs: {error}", remedy)))
+    else:
+        checks["permissions"] = parts.check_permissions(client, part, needs)
+        if needs.lease:
+            checks["lease"] = parts.check_lease(client, part, needs.lease)
+        if needs.webhook:
+            checks["certificate"] = webhooks.check_certificate(client, part, needs.webhook)
+        if needs.webhook and part.part == "arch":
+            checks["webhook"] = webhooks.check_gating(client)
+    if part.part == "dispatcher":
+        checks["workers"] = parts.check_workers(client, part)
+    if part.part == "patcher" and part.switch("--enable"):
+        checks["rollout"] = parts.check_rollout(client, part)
+    return findings + await _run(part.part, checks)
+
+
+async def _run(part: str, checks: _Checks) -> list[Finding]:
+    findings = []
+    for name, check in checks.items():
+        try:
+            verdict = await check
+        except BerthError as error:
+            verdict = warning(f"not checked: {error}", _NEEDS_RIGHTS if isinstance(error, Forbidden) else "")
+        if verdict:
+            findings.append(_finding(part, name, verdict))
+    return findings
+
+
+def _finding(part: str, check: str, verdict: Verdict) -> Finding:
+    return Finding(part, check, verdict.level, verdict.message, verdict.remedy)

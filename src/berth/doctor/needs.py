@@ -1,0 +1,138 @@
+"""What an installed part needs, worked out from its flags and its own permissions.py. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from berth.arch import permissions as arch
+from berth.arch.escalator import LEASE_NAME, LEASE_NAMESPACE
+from berth.arch.service import ArchOptions
+from berth.autoscaler import permissions as autoscaler
+from berth.dispatcher.adapters.config import BUILT_IN, adapters_from
+from berth.dispatcher.names import OWN_NAME
+from berth.dispatcher.permissions import manager_permissions
+from berth.dispatcher.settings import Settings
+from berth.doctor.installed import Installed
+from berth.engine import SchedulerConfig, parse_config
+from berth.extender import permissions as extender
+from berth.kube.access import READ, Permission, lease_permissions
+from berth.kube.webhook import WebhookOptions
+from berth.patcher.permissions import agent_permissions, controller_permissions
+from berth.platforms.options import RegistryOptions
+from berth.sandbox import provider as sandbox
+from berth.scheduler import permissions as scheduler
+from berth.scheduler.settings import lease_options
+
+
+@dataclass(frozen=True)
+class Needs:
+    permissions: Sequence[Permission]
+    lease: str | None = None
+    """`namespace/name`."""
+    webhook: WebhookOptions | None = None
+
+
+def needs_of(part: Installed) -> Needs:
+    """Raises InputError if that depends on a file which cannot be read."""
+    needs = _BY_PART[part.part](part)
+    for_lease = lease_permissions(*needs.lease.split("/", 1)) if needs.lease else ()
+    return replace(needs, permissions=(*needs.permissions, *for_lease))
+
+
+def patcher_namespace(part: Installed) -> str:
+    return part.flag("--namespace", "-n", default=part.namespace)
+
+
+def lease_key(part: Installed, namespace: object = None, name: object = None) -> str:
+    """Return where the part's Lease is if it holds one. The arguments stand in for the usual defaults."""
+    namespace = part.flag("--lease-namespace") or namespace or part.namespace
+    return f"{namespace}/{part.flag('--lease-name') or name or f'berth-{part.part}'}"
+
+
+def _scheduler(part: Installed) -> Needs:
+    document = part.document("--scheduler-config")
+    config = SchedulerConfig() if document is None else parse_config(document)
+    options = lease_options(config, replacing=part.switch("--replace-kube-scheduler"))
+    elects = part.switch("--leader-elect", default=bool(options["leader_elect"]))
+    lease = lease_key(part, options["lease_namespace"], options["lease_name"])
+    return Needs(scheduler.PERMISSIONS, lease if elects else None)
+
+
+def _arch(part: Installed) -> Needs:
+    webhook = _webhook(part, default=True)
+    return Needs(arch.permissions(ArchOptions(registry=_registry(part), webhook=webhook)), _lease(part), webhook)
+
+
+def _autoscaler(part: Installed) -> Needs:
+    by_cloud: dict[str, Sequence[Permission]] = {"sandbox": sandbox.PERMISSIONS}
+    if not part.flag("--clusterapi-kubeconfig"):
+        by_cloud["clusterapi"] = autoscaler.CLUSTER_API_PERMISSIONS
+    cloud = by_cloud.get(part.flag("--cloud-provider"), ())
+    if part.switch("--drymode"):
+        reads = (replace(each, verbs=tuple(verb for verb in each.verbs if verb in ("get", *READ))) for each in cloud)
+        return Needs((*autoscaler.READ_PERMISSIONS, *reads))
+    namespace = part.flag("--leader-elect-config-namespace", "--lease-namespace", default=LEASE_NAMESPACE)
+    name = part.flag("--leader-elect-config-name", "--lease-name", default=LEASE_NAME)
+    return Needs((*autoscaler.PERMISSIONS, *cloud), f"{namespace}/{name}" if part.switch("--leader-elect") else None)
+
+
+def _dispatcher(part: Installed) -> Needs:
+    kinds, key = part.document("--kinds"), lease_key(part)
+    settings = Settings(
+        adapters=BUILT_IN if kinds is None else adapters_from(kinds),
+        webhook=_webhook(part, default=False),
+        controller_name=part.flag("--controller-name", default=OWN_NAME),
+        secrets_namespace=part.flag("--secrets-namespace", default=key.partition("/")[0]),
+        summary_key=key,
+    )
+    return Needs(manager_permissions(settings), _lease(part), settings.webhook)
+
+
+def _extender(part: Installed) -> Needs:
+    whole_cluster = bool(part.flag("--nodegroups") or part.flag("--scheduler-config"))
+    return Needs(extender.permissions(_registry(part), whole_cluster=whole_cluster))
+
+
+def _patcher(part: Installed) -> Needs:
+    platform = part.flag("--platform", default="vanilla")
+    return Needs(controller_permissions(patcher_namespace(part), platform), _lease(part))
+
+
+def _agent(part: Installed) -> Needs:
+    return Needs(agent_permissions(patcher_namespace(part)))
+
+
+def _lease(part: Installed) -> str | None:
+    return lease_key(part) if part.switch("--leader-elect", default=True) else None
+
+
+def _registry(part: Installed) -> RegistryOptions:
+    return RegistryOptions(
+        global_pull_secret=part.flag("--global-pull-secret", default=RegistryOptions.global_pull_secret),
+        certificates_config_map=part.flag("--registry-certificates", default=RegistryOptions.certificates_config_map),
+    )
+
+
+def _webhook(part: Installed, *, default: bool) -> WebhookOptions | None:
+    if not part.switch("--webhook", default=default):
+        return None
+    secret = part.flag("--webhook-secret", default=f"berth-{part.part}-webhook")
+    certificate = part.flag("--webhook-cert")
+    return WebhookOptions(
+        address=part.flag("--webhook-address"),
+        configuration=part.flag("--webhook-configuration", default=f"berth-{part.part}"),
+        secret=secret if "/" in secret else f"{part.namespace}/{secret}",
+        files=(Path(certificate), Path(part.flag("--webhook-key"))) if certificate else None,
+        url=part.flag("--webhook-url"),
+    )
+
+
+_BY_PART = {
+    "scheduler": _scheduler,
+    "arch": _arch,
+    "autoscaler": _autoscaler,
+    "dispatcher": _dispatcher,
+    "extender": _extender,
+    "patcher": _patcher,
+    "patcher-agent": _agent,
+}

@@ -1,0 +1,92 @@
+"""The checks of an installed part."""
+
+import time
+
+from berth.dispatcher.overview import read_summary
+from berth.dispatcher.protocol import Link
+from berth.doctor.findings import Verdict, fault, ok, warning
+from berth.doctor.installed import Installed
+from berth.doctor.needs import Needs, lease_key, patcher_namespace
+from berth.kube.access import Permission, missing
+from berth.kube.client import Client
+from berth.kube.clock import unix_time
+from berth.kube.lease import LEASES
+from berth.model.policy import Namespace
+from berth.patcher.status import read_status
+from berth.platforms.secrets import ServiceAccount
+from berth.report.text import counted, some
+
+_CLOCK_SKEW = 60.0
+"""A Lease's time is from its holder's clock, which is not this machine's."""
+
+
+def check_replicas(part: Installed) -> Verdict:
+    ready, wanted = part.replicas
+    message = f"{ready} of {wanted} ready in {part.namespace}/{part.name}"
+    if not wanted:
+        return fault(message, "Scale it up; for a DaemonSet, check that some node has the labels that it asks for.")
+    if ready >= wanted:
+        return ok(message)
+    remedy = f"See `kubectl -n {part.namespace} get events` and `{part.logs_command}`."
+    return warning(message, remedy) if ready else fault(message, remedy)
+
+
+async def check_permissions(client: Client, part: Installed, needs: Needs) -> Verdict:
+    if not await client.find(ServiceAccount, part.account):
+        return fault(f"ServiceAccount {part.account} does not exist", "Run `helm upgrade`, which makes it again.")
+    lacking = await missing(client, needs.permissions, account=part.account)
+    if lacking := [each for each in lacking if await _applies(client, each)]:
+        rules = "; ".join(f"{each} ({each.why})" if each.why else str(each) for each in lacking)
+        remedy = "Run `helm upgrade` to restore the chart's roles, or grant these yourself."
+        return fault(f"ServiceAccount {part.account} may not: {rules}", remedy)
+    return ok(f"ServiceAccount {part.account} has all that it needs")
+
+
+async def check_lease(client: Client, part: Installed, key: str) -> Verdict:
+    spec = (await client.find(LEASES, key) or {}).get("spec", {})
+    remedy = f"No replica acts without it. See `{part.logs_command}`."
+    if not (holder := spec.get("holderIdentity")):
+        return fault(f"nobody holds the Lease {key}", remedy)
+    renewed = spec.get("renewTime")
+    if not renewed or time.time() - unix_time(renewed) > spec.get("leaseDurationSeconds", 0) + _CLOCK_SKEW:
+        return fault(f"{holder} has not renewed the Lease {key} since {renewed or 'it was made'}", remedy)
+    if not holder.startswith(f"{part.name}-"):
+        return warning(
+            f"the Lease {key} is held by {holder}, which is not one of its pods",
+            "Berth stands by until that holder stops. Stop or restart it to hand over.",
+        )
+    return ok(f"{holder} holds {key}")
+
+
+async def check_workers(client: Client, part: Installed) -> Verdict:
+    key = lease_key(part)
+    summary = await read_summary(client, key)
+    if not (summary and summary.current):
+        return fault(f"the dispatcher has not reported lately in ConfigMap {key}", f"See `{part.logs_command}`.")
+    if not summary.workers:
+        return warning("there is no worker", "Add a worker's kubeconfig, as docs/dispatcher.md describes.")
+    if down := [f"{each.name}: {each.message}" for each in summary.workers if each.state != Link.UP.value]:
+        remedy = f"Mend the kubeconfig or the network. `berth dispatcher status -n {part.namespace}` lists held jobs."
+        return fault(some(down, separator="; "), remedy)
+    return ok(f"{counted(len(summary.workers), 'worker')} connected")
+
+
+async def check_rollout(client: Client, part: Installed) -> Verdict:
+    namespace = patcher_namespace(part)
+    status = await read_status(client, namespace)
+    if status.ready:
+        return ok(f"{counted(len(status.nodes), 'scheduler')} patched")
+    if status.wanted == "uninstalled":
+        remedy = f"To patch again, run `kubectl -n {namespace} delete configmap berth-patcher`."
+        return fault("an uninstall has stopped the patcher", remedy)
+    behind = [f"{each.node}: {each.message or each.state}" for each in status.nodes if not each.restarted]
+    message = status.problem or some(behind, separator="; ") or "no kube-scheduler was found"
+    under_way = not status.problem and behind and all(each.state not in ("failed", "refused") for each in status.nodes)
+    return (warning if under_way else fault)(message, f"See `berth patcher status -n {namespace}`.")
+
+
+async def _applies(client: Client, permission: Permission) -> bool:
+    """A rule is not needed for an API or a namespace that this cluster lacks, such as Kueue's or OpenShift's."""
+    if permission.group and not await client.versions(permission.group):
+        return False
+    return not permission.namespace or await client.find(Namespace, permission.namespace) is not None
