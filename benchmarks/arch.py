@@ -25,11 +25,11 @@ from tests.support import objects
 from tests.support.api import MERGE, Api
 from tests.support.processes import Processes, free_port
 from tests.support.registry import Front, Registry
-from tests.support.waiting import wait_until
+from tests.support.waiting import TIMEOUT
 
 ARCHITECTURES = ("amd64", "arm64")
 EVENTS_PER_POD = 3
-BARE_CONCURRENCY = 40
+BARE_CONCURRENCY = 64
 """As many as the controller's workers and event writers together."""
 
 
@@ -68,7 +68,10 @@ def ungate_by_berth(api, registry, namespace, count):
         ).wait_ready()
         started = time.perf_counter()
         api.patch("Lease", namespace, {"spec": {"holderIdentity": ""}}, "kube-system")
-        wait_until(lambda: count_events(api, namespace) >= count * EVENTS_PER_POD)
+        # Counting loads the server, so it is done often only near the end.
+        while (missing := 1 - count_events(api, namespace) / (count * EVENTS_PER_POD)) > 0:
+            assert time.perf_counter() - started < TIMEOUT, "the events did not all arrive"
+            time.sleep(max(0.02, missing / 2))
         return time.perf_counter() - started, [request.path for request in front.requests]
 
 

@@ -108,10 +108,12 @@ def test_stock_escalator_is_warned_of(api, processes, pods):
     wait_until(lambda: api.list("Event", "kube-system", fields="reason=StockEscalatorFound"))
 
 
-async def test_escalators_taint_counts_unless_berth_holds_the_lease(plane, api, pods):
+async def test_escalators_taint_counts_unless_berth_set_it_or_holds_the_lease(plane, api, pods):
+    taints = [{"key": "atlassian.com/escalator", "value": "1", "effect": "NoSchedule"}]
     async with Client(find_cluster(str(plane.kubeconfig))) as client:
+        api.create(objects.node("ours", taints=taints), fieldManager="berth-autoscaler")
         assert await find_sign(client) is None
-        api.create(objects.node("n", taints=[{"key": "atlassian.com/escalator", "value": "1", "effect": "NoSchedule"}]))
-        assert (await find_sign(client)).name == "n"
+        api.create(objects.node("theirs", taints=taints), fieldManager="escalator")
+        assert (await find_sign(client))["metadata"]["name"] == "theirs"
         escalators_lease(api, "berth-autoscaler")
         assert await find_sign(client) is None

@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any
 
 from berth.arch import metrics
 from berth.kube.client import Client, decode_item
@@ -10,7 +9,7 @@ from berth.kube.context import Context
 from berth.kube.errors import ApiError, Forbidden
 from berth.kube.lease import LEASES
 from berth.kube.logs import log
-from berth.kube.resources import Json, resource_of
+from berth.kube.resources import Json, key_of, raw
 from berth.model.node import Node
 
 LEASE_NAMESPACE, LEASE_NAME = "kube-system", "escalator-leader-elect"
@@ -34,27 +33,29 @@ async def warn_of_escalator(context: Context) -> None:
         else:
             metrics.ESCALATOR_FOUND.set(sign is not None)
             if sign:
-                found = f"the taint on node {sign.name}" if isinstance(sign, Node) else f"the Lease {LEASE_NAME}"
-                log.error(_WARNING, found=found)
+                log.error(_WARNING, found=f"{sign['kind']} {key_of(sign)}")
                 context.events.record(sign, "StockEscalatorFound", _WARNING, warning=True)
         await asyncio.sleep(_INTERVAL)
 
 
-async def find_sign(client: Client) -> Json | Node | None:
-    """Berth's autoscaler uses the same Lease and taint, so it is told apart by who last wrote the Lease."""
+async def find_sign(client: Client) -> Json | None:
+    """Return the Lease or a tainted node. Berth's autoscaler uses the same, so it is told apart by who wrote them."""
     with suppress(Forbidden):
         if lease := await client.find(LEASES, f"{LEASE_NAMESPACE}/{LEASE_NAME}"):
-            return None if _renewed_by_berth(lease) else lease
+            return None if _written_by_berth(lease, "renewTime") else lease
     async for page in client.pages(Node):
-        for node in (decode_item(item, resource_of(Node)) for item in page.items):
-            if any(taint.key == _TAINT for taint in node.spec.taints):
+        for item in page.items:
+            node = decode_item(item, raw(Node))
+            tainted = any(taint["key"] == _TAINT for taint in node["spec"].get("taints", ()))
+            if tainted and not _written_by_berth(node, "taints"):
                 return node
+            await asyncio.sleep(0)  # The webhook answers on this loop.
     return None
 
 
-def _renewed_by_berth(lease: Json) -> bool:
-    writers: list[dict[str, Any]] = lease["metadata"].get("managedFields", [])
+def _written_by_berth(document: Json, spec_field: str) -> bool:
     return any(
-        writer.get("manager", "").startswith("berth") and "f:renewTime" in writer.get("fieldsV1", {}).get("f:spec", {})
-        for writer in writers
+        writer.get("manager", "").startswith("berth")
+        and f"f:{spec_field}" in writer.get("fieldsV1", {}).get("f:spec", {})
+        for writer in document["metadata"].get("managedFields", ())
     )

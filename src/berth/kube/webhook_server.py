@@ -112,7 +112,7 @@ class _Keeper:
             log.warning("The webhook is not registered, so nothing calls it", configuration=self._options.configuration)
             self.problem = None
             return Requeue(_ROTATION_POLL)
-        data = await self._renew(secret, {_host(place) for place in places})
+        data = await self._renew(secret, {webhook_host(place) for place in places})
         self._load(data[CERTIFICATE], data[KEY])
         bundle = base64.b64encode(data[BUNDLE]).decode()
         if self._options.url:
@@ -167,7 +167,8 @@ class _Keeper:
         return informer
 
 
-def _host(client_config: Json) -> str:
+def webhook_host(client_config: Json) -> str:
+    """Return the name that the API server expects the certificate to be for."""
     if service := client_config.get("service"):
         return f"{service['name']}.{service['namespace']}.svc"
     return urlsplit(client_config["url"]).hostname or ""

@@ -8,7 +8,7 @@ _METADATA = (ipaddress.ip_network("fd00:ec2::/64"), ipaddress.ip_network("100.10
 _NAT64 = ipaddress.IPv6Network("64:ff9b::/96")
 
 
-def parse_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+def _parse_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     """Read an address in any spelling that the resolver takes, with IPv4 unwrapped from IPv6. None for a name."""
     try:
         address = ipaddress.IPv6Address(host.strip("[]").partition("%")[0])
@@ -24,5 +24,5 @@ def parse_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | 
 
 def is_link_local(host: str) -> bool:
     """Whether it is a link-local address, or another at which a cloud serves instance metadata."""
-    address = parse_address(host)
+    address = _parse_address(host)
     return address is not None and (address.is_link_local or any(address in network for network in _METADATA))

@@ -22,7 +22,6 @@ from berth.registry.reference import DOCKER_HUB, DOCKER_HUB_INDEX
 T = TypeVar("T")
 
 _TIMEOUT = 60.0
-_LARGEST_REPLY = 1 << 20
 _HELPER_LIFETIME = 60.0
 _DOCKER_HUB_SERVER = f"https://{DOCKER_HUB_INDEX}/v1/"
 
@@ -180,7 +179,7 @@ async def _run(command: Sequence[str], request: bytes, environment: Mapping[str,
     try:
         async with asyncio.timeout(_TIMEOUT):
             output, _ = await process.communicate(request)
-            return await process.wait(), output[:_LARGEST_REPLY]
+            return await process.wait(), output
     except TimeoutError:
         raise RegistryError(f"{program} did not answer within {_TIMEOUT:g}s", retryable=True) from None
     finally:

@@ -7,7 +7,6 @@ import os
 import socket
 import ssl
 import time
-import urllib.request
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -20,7 +19,8 @@ from yarl import URL
 
 from berth.errors import InputError
 from berth.keypair import load_key_pair
-from berth.registry.addresses import is_link_local, parse_address
+from berth.proxies import proxy_from_environment
+from berth.registry.addresses import is_link_local
 from berth.registry.config import Server, Trust
 from berth.registry.errors import RegistryError, UnreachableError
 
@@ -68,7 +68,6 @@ class Transport:
         """The seconds that one endpoint gets for one image."""
         self._refuses = refuses
         self._resolver = resolver
-        self._proxies = urllib.request.getproxies_environment()
         self._session: aiohttp.ClientSession | None = None
 
     async def close(self) -> None:
@@ -120,9 +119,10 @@ class Transport:
         self, method: str, url: URL, server: Server, headers: dict[str, str], form: Any, foreign: bool
     ) -> Response:
         tls = _tls_context(server.trust, not server.insecure) if url.scheme == "https" else True
+        proxy = proxy_from_environment(str(url.origin()))
         try:
             async with self._opened().request(
-                method, url, headers=headers, data=form, ssl=tls, proxy=self._proxy(url), allow_redirects=False
+                method, url, headers=headers, data=form, ssl=tls, proxy=proxy, allow_redirects=False
             ) as reply:
                 return Response(reply.status, reply.headers, await _read(reply), foreign)
         except aiohttp.ClientConnectorError as error:
@@ -155,15 +155,6 @@ class Transport:
         if self._refuses(str(address[0])):
             raise OSError(_REFUSED)
         return socket.socket(family, kind, protocol)
-
-    def _proxy(self, url: URL) -> str | None:
-        """Choose as Go does. aiohttp's `trust_env` would also send the passwords in `~/.netrc`."""
-        proxy, host = self._proxies.get(url.scheme), url.raw_host or ""
-        if not proxy or host == "localhost" or ((address := parse_address(host)) and address.is_loopback):
-            return None
-        if urllib.request.proxy_bypass_environment(f"{host}:{url.port}", self._proxies):  # type: ignore[attr-defined]
-            return None
-        return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def resolve_url(location: str, base: URL) -> URL:
