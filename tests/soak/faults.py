@@ -1,0 +1,110 @@
+"""What goes wrong. Each cluster has one fault at a time, and so has the registry."""
+
+import contextlib
+import itertools
+import math
+import random
+import time
+from collections import Counter
+from functools import partial
+
+from tests.support.estate import GROUPS, LEASE_SECONDS
+
+_FIRST_REST, _REST = 15.0, 35.0
+"""Seconds between faults, summed over a round. Kubernetes's controllers need that long to get over a restart."""
+
+
+class Faults:
+    def __init__(self, estate, seed, say):
+        self._estate, self._seed, self._say = estate, seed, say
+        self._done = []
+        self._untried = set()
+        self._tags = itertools.count(2)
+        self.lapses = []
+        """When the extender was down or could not read images."""
+
+    @property
+    def counts(self):
+        return Counter(self._done)
+
+    @property
+    def all_tried(self):
+        return not self._untried
+
+    def lanes(self):
+        """Return a function for each sequence of faults, to be called with the run's seconds and its stop event."""
+        estate = self._estate
+        decks = {"registry": ([], [self._stall])}
+        for cluster in estate.clusters:
+            parts = [part for part in estate.parts if part.cluster is cluster]
+            sets = [[*replicas] for _, replicas in itertools.groupby(parts, lambda part: part.name)]
+            others = [partial(self._restart, cluster), *(partial(self._freeze, each) for each in sets if each[1:])]
+            others += [self._upgrade] * (cluster is estate.west)
+            decks[cluster.name] = [partial(self._kill, each) for each in sets], others
+        self._untried = set(decks)
+        return [partial(self._lane, name, *deck) for name, deck in decks.items()]
+
+    def _lane(self, name, kills, others, seconds, stop):
+        """Play all the faults in a new order each round. Kills end at half time, so that a leak has time to show."""
+        chance, half_time = random.Random(f"{self._seed} {name}"), time.monotonic() + seconds / 2
+        deck = kills + others
+        while True:
+            for fault in chance.sample(deck, len(deck)):
+                pause = (_FIRST_REST if name in self._untried or not kills else _REST) / len(deck)
+                if stop.wait(chance.uniform(0.5, 1.5) * pause):
+                    return
+                fault(chance)
+            self._untried.discard(name)
+            deck = deck if time.monotonic() < half_time else others
+
+    def _kill(self, replicas, chance):
+        part = _leader(replicas)
+        self._note("kills", f"kill -9 {part}")
+        with self._lapse() if part.name == "extender" else contextlib.nullcontext():
+            part.process.kill()
+            time.sleep(chance.uniform(0, 1))
+            part.start().wait_ready()
+
+    def _freeze(self, replicas, chance):
+        part = _leader(replicas)
+        self._note("leaders frozen", f"freeze {part} until its Lease has run out")
+        part.process.freeze()
+        time.sleep(LEASE_SECONDS + chance.uniform(0.5, 2))
+        part.process.resume()
+
+    def _restart(self, cluster, _):
+        self._note("API server restarts", f"kill -9 and restart the API server of {cluster.name}")
+        cluster.plane.restart_api_server()
+
+    def _upgrade(self, _):
+        self._note("manifests overwritten", "overwrite kube-scheduler's manifest on west, as an upgrade does")
+        scheduler = self._estate.stock_scheduler
+        fresh = scheduler.machine.put("/upgrade.yaml", scheduler.original)
+        fresh.replace(scheduler.machine.manifest)
+        scheduler.tend()
+
+    def _stall(self, chance):
+        self._note("registry stalls", "stall the registry, and push new images")
+        registry = self._estate.registry
+        with self._lapse():
+            registry.hang()
+            asked = len(registry.requests)
+            for arch in GROUPS:
+                self._estate.push(f"{arch}-only:{next(self._tags)}", arch)
+            time.sleep(chance.uniform(3, 7))
+            self._done += ["registry requests held"] * (len(registry.requests) - asked)
+            registry.resume()
+
+    @contextlib.contextmanager
+    def _lapse(self):
+        self.lapses.append(lapse := [time.monotonic(), math.inf])
+        yield
+        lapse[1] = time.monotonic()
+
+    def _note(self, counter, text):
+        self._done.append(counter)
+        self._say(text)
+
+
+def _leader(replicas):
+    return max(replicas, key=lambda part: part.process.metric("leader_election_master_status"))
