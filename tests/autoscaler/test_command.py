@@ -8,6 +8,8 @@ import pytest
 
 from berth.autoscaler.permissions import CLUSTER_API_PERMISSIONS, PERMISSIONS
 from berth.kube.access import lease_permissions
+from berth.sandbox import provider
+from berth.sandbox.control_plane import SANDBOX_LABEL
 from tests.autoscaler import cluster_api
 from tests.autoscaler.moto_cloud import moto_server
 from tests.nodegroups.builders import SIZE, entry, node, pod, pods
@@ -120,7 +122,7 @@ def test_a_burst_on_aws(api, jobs, autoscaler, moto):
     assert (process.metric("berth_autoscaler_faults_total"), process.stop()) == (0, 0)
 
 
-def test_a_burst_on_cluster_api(api, plane, jobs, autoscaler):
+def test_a_burst_on_cluster_api(api, jobs, autoscaler):
     cluster_api.install(api, "v1beta1")
     deployments, done = [], set()
     for name in NAMES:
@@ -142,12 +144,23 @@ def test_a_burst_on_cluster_api(api, plane, jobs, autoscaler):
     assert process.stop() == 0
 
 
-def test_a_burst_in_the_sandbox(api, plane, jobs, autoscaler):
+def test_a_burst_in_the_sandbox(api, jobs, autoscaler):
     groups = [each | {"template": {"labels": {ARCH: "arm64"}}} if each["name"] == "arm" else each for each in GROUPS]
-    autoscaler(groups, "--cloud-provider", "sandbox", "--kubeconfig", plane.kubeconfig)
+    rules = [each.rule() for each in (*PERMISSIONS, *provider.PERMISSIONS)]
+    autoscaler(groups, "--cloud-provider", "sandbox", rules=rules)
     assert (
         burst(api, lambda: None, lambda: {name: len(api.list("Node", labels=f"pool={name}")) for name in NAMES}) == MOST
     )
+
+
+def test_the_sandboxs_provider_refuses_any_other_cluster(api, plane, autoscaler):
+    api.patch("Namespace", "kube-system", {"metadata": {"labels": {SANDBOX_LABEL: None}}})
+    try:
+        process = autoscaler([entry(min_nodes=1)], "--cloud-provider", "sandbox", "--kubeconfig", plane.kubeconfig)
+        assert process.wait_for_log("is not a sandbox").stop() == 0
+    finally:
+        api.patch("Namespace", "kube-system", {"metadata": {"labels": {SANDBOX_LABEL: "true"}}})
+    assert api.list("Node") == []
 
 
 def test_escalators_flags_role_lease_and_metrics(api, autoscaler, moto):

@@ -61,6 +61,10 @@ def test_from_zero(template, add, fit):
     assert decision(group(template=template), pods(30, cpu=1), fit=fit).add == add
 
 
+def test_an_empty_group_has_nothing_to_lose():
+    assert decision(group()).delta == 0
+
+
 def test_a_pod_with_no_requests_wakes_a_group():
     assert [decision(group(template=each), pod("p")).add for each in (SIZE, None)] == [1, 1]
 

@@ -89,7 +89,7 @@ def _size(standing: Standing, demand: Demand, growth: Growth | None, now: float)
     if delta > 0:
         decision = _grow(decision, delta, reason, decision.growth)
     else:
-        decision = replace(decision, delta=delta, reason=reason)
+        decision = replace(decision, delta=delta if standing.nodes else 0, reason=reason)
     if blocked := decision.growth.blocked:
         reason = decision.reason if decision.held else f"{decision.reason}; {_hold(standing)}"
         return replace(decision, held=True, reason=f"{reason}; no room for {_counted(blocked, 'pod')}")
@@ -175,7 +175,7 @@ def _shrink(decision: Decision, now: float, close: _Close) -> Decision:
     if cloud := standing.cloud:
         limit = min(limit, cloud.target - sum(map(cloud.runs, standing.closed)) - cloud.min_size)
     taint: list[Node] = []
-    hold = "held at the minimum size" if limit < -decision.delta else ""
+    hold = "held at the minimum size" if limit <= 0 else ""
     for node in standing.untainted:
         if len(taint) >= limit:
             break

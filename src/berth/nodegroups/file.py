@@ -35,7 +35,7 @@ def parse_groups(document: Any, file: str) -> GroupFile:
     """Like `read_groups`, for a document that is already parsed."""
     if not isinstance(document, dict):
         raise InputError("expected a mapping with the key node_groups", file=file)
-    if (version := document.get("version", VERSION)) != VERSION:
+    if str(version := document.get("version", VERSION)) != str(VERSION):
         raise InputError(f"is {version!r}, and this Berth reads only version {VERSION}", file=file, field="version")
     entries = document.get("node_groups")
     if not isinstance(entries, list) or not entries:

@@ -8,6 +8,7 @@ import msgspec
 
 from berth.autoscaler.provider import CloudError, Provider
 from berth.errors import BerthError
+from berth.kube.access import Permission, allow
 from berth.kube.client import Client
 from berth.model.node import Node
 from berth.model.policy import Namespace
@@ -15,6 +16,12 @@ from berth.nodegroups.group import CloudGroup, Declared, Machine, NodeGroup
 from berth.nodegroups.standing import MOST_NODES
 from berth.sandbox.control_plane import SANDBOX_LABEL
 from berth.sandbox.nodes import node_document
+
+PERMISSIONS: tuple[Permission, ...] = (
+    allow(Node, "create", why="adding simulated nodes"),
+    allow(Namespace, "get", names=["kube-system"], why="making sure that the cluster is a sandbox"),
+)
+"""What `--cloud-provider sandbox` needs beside the autoscaler's own."""
 
 
 class SandboxProvider(Provider):
