@@ -69,4 +69,4 @@ def _summed_up(rule: str, findings: list[tuple[str, Finding]]) -> str:
         return sentence(nearest)
     if nearest.gap:
         return f"{sentence(nearest)} on {name}, the nearest"
-    return f"{sentence(nearest)} on {name}, for one"
+    return f"{sentence(nearest)} (in the case of {name})"
