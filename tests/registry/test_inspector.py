@@ -267,6 +267,15 @@ async def test_a_challenge_may_come_late_and_a_token_may_be_revoked(front, inspe
         server.tokens.clear()
 
 
+async def test_a_token_service_that_moved_is_found_again(front, inspector, clock):
+    server, subject = front(auth="bearer"), inspector()
+    working, server.realm = server.realm, f"http://127.0.0.1:{free_port()}/token"
+    assert (await failure(subject, f"{server.host}/multi:1"))[1]
+    server.realm = working
+    clock.now += Lifetimes().failure
+    assert await architectures(subject, f"{server.host}/multi:1") == BOTH
+
+
 async def test_an_open_repository_beside_private_ones(front, inspector):
     server, subject = front(auth="bearer", users=USERS), inspector()
     server.intercept = lambda request: server.forward(request) if "/multi/" in request.path else None

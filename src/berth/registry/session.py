@@ -99,6 +99,9 @@ class Session:
             sent = await self._authorization(endpoint, greeting.root, challenge, credential)
         except RegistryError as error:
             if credential or error.retryable:
+                # The token service may have moved.
+                self._challenges.forget(repository)
+                self._greetings.forget(server)
                 raise
             sent = None  # A token service may turn strangers away while some repositories are open to all.
         response = await send(sent)
