@@ -28,7 +28,7 @@ def shows(expected, printed):
 
 @pytest.fixture(scope="module")
 def shell(tmp_path_factory, plane, api):
-    """Runs a command beside a copy of the examples. The demo's nodes are in a real cluster, its images in a registry."""
+    """Runs a command beside a copy of the examples, with a real cluster and a registry for the demo's images."""
     folder = tmp_path_factory.mktemp("docs")
     shutil.copytree(ROOT / "examples", folder / "examples")
     api.ensure_namespace("shop")

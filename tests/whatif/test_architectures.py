@@ -65,6 +65,9 @@ def test_only_the_group_that_can_run_the_pods_grows(registry, tmp_path):
     assert (status, sorted(each["node"] for each in answer["pods"])) == (0, ["arm/new-1", "arm/new-2"])
     assert "Deployment default/web fits only on nodes that the autoscaler would have to add" in answer["warnings"]
 
+    from_nothing = ask(registry, tmp_path, ["plan", "--offline", *flags], pod("p", image=registry.images["amd64"]))
+    assert [each["node"] for each in json.loads(from_nothing.stdout)["pods"]] == ["x86/new-1"]
+
     status, answer = plan(3)
     [left] = [each for each in answer["pods"] if not each["node"]]
     assert status == 1

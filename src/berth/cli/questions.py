@@ -99,6 +99,7 @@ def simulating(
             kubeconfig=flags.cluster.kubeconfig,
             context=flags.cluster.context,
             offline=flags.offline,
+            may_grow=groups is not None,
             progress=progress,
         )
         yield Simulation(scenario, engine, namespace=flags.namespace, groups=groups, images=images, progress=progress)

@@ -33,12 +33,22 @@ def load(
     kubeconfig: Source | None = None,
     context: str | None = None,
     offline: bool = False,
+    may_grow: bool = False,
     progress: Progress | None = None,
 ) -> Scenario:
-    """Read files, folders and `-`. If they hold no Node, also read the kubeconfig's cluster, unless `offline`."""
+    """Read files, folders and `-`. If they hold no Node, also read the kubeconfig's cluster, unless `offline`.
+
+    Offline, a cluster without nodes is an error unless it `may_grow` some.
+    """
     with collector_off():
         inventory, read, home = gather(
-            sources, namespace=namespace, kubeconfig=kubeconfig, context=context, offline=offline, progress=progress
+            sources,
+            namespace=namespace,
+            kubeconfig=kubeconfig,
+            context=context,
+            offline=offline,
+            may_grow=may_grow,
+            progress=progress,
         )
         return apply(inventory, namespace=home, sources=read)
 
@@ -50,6 +60,7 @@ def gather(
     kubeconfig: Source | None = None,
     context: str | None = None,
     offline: bool = False,
+    may_grow: bool = False,
     progress: Progress | None = None,
 ) -> tuple[Inventory, list[str], str]:
     """Return the objects, what they were read from, and the namespace for manifests that name none."""
@@ -64,7 +75,7 @@ def gather(
                 raise InputError("holds no Kubernetes objects", file=_label(empty))
             inventory.warnings.append(f"{_label(empty)}: holds no Kubernetes objects")
         read = [_described(inventory, name) for name in names]
-        if inventory.has_nodes:
+        if inventory.has_nodes or (offline and may_grow):
             return inventory, read, namespace or "default"
         if offline:
             raise InputError("the files hold no Node, and --offline forbids reading the cluster; add a dump with -f")

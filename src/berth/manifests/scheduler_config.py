@@ -1,0 +1,17 @@
+"""Reads a KubeSchedulerConfiguration file."""
+
+import os
+
+from berth.engine import Engine, SchedulerConfig, parse_config
+from berth.errors import InputError
+from berth.manifests.documents import read_document
+
+
+def read_scheduler_config(path: str | os.PathLike[str] | None) -> SchedulerConfig:
+    """With no path, return the default. Plugins are built once, so that a standby does not find a fault at failover."""
+    if path is None:
+        return SchedulerConfig()
+    try:
+        return Engine(parse_config(read_document(path))).config
+    except InputError as error:
+        raise error.within(file=os.fspath(path)) from None
