@@ -13,10 +13,12 @@ from berth.autoscaler.scaler import Scaler
 from berth.engine import Engine, SchedulerConfig
 from berth.errors import BerthError
 from berth.kube.access import missing
+from berth.kube.backoff import Backoff
 from berth.kube.context import Context
 from berth.kube.errors import ApiError
 from berth.kube.lease import LEASES
 from berth.kube.logs import log
+from berth.kube.queue import Requeue, WorkQueue
 from berth.live.cluster import LiveCluster
 from berth.nodegroups.census import Census
 from berth.nodegroups.decision import Decision, Scan, decide
@@ -48,10 +50,15 @@ async def run(context: Context, settings: Settings) -> None:
         with suppress(ApiError):
             if lacking := await missing(context.client, PERMISSIONS):
                 log.warning("Permissions are missing", missing="; ".join(map(str, lacking)))
-    while True:
+
+    async def reconcile(_: str) -> Requeue:
         started = time.monotonic()
         await autoscaler.scan()
-        await asyncio.sleep(max(settings.scan_interval - (time.monotonic() - started), 0))
+        return Requeue(settings.scan_interval - (time.monotonic() - started))
+
+    queue: WorkQueue[str] = WorkQueue("autoscaler", Backoff(longest=settings.scan_interval))
+    queue.add("scan")
+    await queue.run(reconcile)
 
 
 class Autoscaler:

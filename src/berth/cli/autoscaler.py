@@ -14,7 +14,6 @@ from berth.errors import InputError
 
 if TYPE_CHECKING:
     from berth.autoscaler.provider import Provider
-    from berth.engine import SchedulerConfig
     from berth.kube.context import Context
     from berth.kube.lease import LeaseSettings
 
@@ -139,6 +138,7 @@ def autoscaler(
     from berth.kube.kubeconfig import find_cluster
     from berth.kube.logs import configure_logs, log
     from berth.kube.service import Service
+    from berth.manifests.scheduler_config import read_scheduler_config
     from berth.nodegroups.file import read_groups
 
     if scaninterval <= 0:
@@ -157,19 +157,9 @@ def autoscaler(
         scan_interval=scaninterval,
         dry_mode=dry,
         fit=fit,
-        scheduler_config=_checked_config(scheduler_config) if scheduler_config else None,
+        scheduler_config=read_scheduler_config(scheduler_config),
     )
     connection = find_cluster(cluster.kubeconfig, cluster.context)
     elect = election.leader_elect and not dry
     service = Service("berth-autoscaler", connection, address, lease if elect else None, events=not dry)
     service.serve(lambda context: context.lead(lambda term: run(term, settings)))
-
-
-def _checked_config(path: str) -> "SchedulerConfig":
-    from berth.engine import Engine, parse_config
-    from berth.manifests.documents import read_document
-
-    try:
-        return Engine(parse_config(read_document(path))).config
-    except InputError as error:
-        raise error.within(file=path) from None

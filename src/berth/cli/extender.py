@@ -50,18 +50,14 @@ def extender(
     ] = None,
 ) -> None:
     """Serve the stock kube-scheduler: keep pods off nodes that cannot run their images, run your plugins, and pack."""
-    from berth.engine import SchedulerConfig, parse_config
     from berth.extender.plugins import user_engine
     from berth.extender.service import Settings, run
     from berth.kube.health import split_address
     from berth.kube.logs import log
-    from berth.manifests.documents import read_document
+    from berth.manifests.scheduler_config import read_scheduler_config
     from berth.nodegroups.file import read_groups
 
-    try:
-        engine = user_engine(parse_config(read_document(scheduler_config)) if scheduler_config else SchedulerConfig())
-    except InputError as error:
-        raise error.within(file=scheduler_config or "") from None
+    engine = user_engine(read_scheduler_config(scheduler_config))
     groups = read_groups(nodegroups) if nodegroups else None
     split_address(listen)
     if inspect_timeout <= 0:

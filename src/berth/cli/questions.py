@@ -80,12 +80,14 @@ def simulating(
     flags: QuestionFlags, placement: PlacementFlags = PlacementFlags(), nodegroups: str | None = None
 ) -> Iterator["Simulation"]:
     """Read the inputs. A terminal shows progress until the block ends."""
+    from berth.engine import Engine
+    from berth.manifests.scheduler_config import read_scheduler_config
     from berth.whatif.inputs import load
-    from berth.whatif.simulation import Simulation, engine_for
+    from berth.whatif.simulation import Simulation
 
     # The process is short and makes almost no cycles, and collecting would double the time on a large cluster.
     gc.disable()
-    engine = engine_for(placement.scheduler_config, placement.seed)
+    engine = Engine(read_scheduler_config(placement.scheduler_config), seed=placement.seed)
     groups = None
     if nodegroups:
         from berth.nodegroups.file import read_groups

@@ -36,7 +36,6 @@ class Profile:
             for name in order["score"]
             if overrides(type(self.plugins[name]), "score")
         ]
-        self.honours_gates = "SchedulingGates" in order["pre_enqueue"]
         self.post_filters = order["post_filter"]
         self.preemption: PreemptionArgs = self.plugins["DefaultPreemption"].args
         self.bind_timeout_seconds: int = self.plugins["VolumeBinding"].args.bind_timeout_seconds

@@ -16,9 +16,9 @@ def with_status(budget: PodDisruptionBudget, pods: Iterable[Pod]) -> PodDisrupti
     own = [pod for pod in own if not pod.finished and not pod.terminating]
     healthy = sum(map(is_ready, own))
     if spec.max_unavailable is not None:
-        expected, desired = len(own), max(0, len(own) - _scaled(spec.max_unavailable, len(own)))
+        expected, desired = len(own), max(0, len(own) - scaled(spec.max_unavailable, len(own)))
     elif spec.min_available is not None:
-        expected, desired = len(own), _scaled(spec.min_available, len(own))
+        expected, desired = len(own), scaled(spec.min_available, len(own))
     else:
         expected, desired = 0, 0
     allowed = max(0, healthy - desired) if expected else 0
@@ -33,5 +33,9 @@ def is_ready(pod: Pod) -> bool:
     return ready is not None and ready.status == "True"
 
 
-def _scaled(value: int | str, total: int) -> int:
-    return value if isinstance(value, int) else -(-int(value.removesuffix("%")) * total // 100)
+def scaled(value: int | str, total: int, *, round_up: bool = True) -> int:
+    """Read a number, or a percentage of `total`."""
+    if isinstance(value, int):
+        return value
+    hundredths = int(value.removesuffix("%")) * total
+    return -(-hundredths // 100) if round_up else hundredths // 100

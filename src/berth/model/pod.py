@@ -1,5 +1,7 @@
 """Pods."""
 
+from collections.abc import Iterable
+
 from msgspec import field
 
 from berth.model.affinity import Affinity, TopologySpreadConstraint
@@ -114,6 +116,11 @@ class Pod(Object, frozen=True):
     @property
     def priority(self) -> int:
         return self.spec.priority or 0
+
+
+def queue_order(pods: Iterable[Pod]) -> list[Pod]:
+    """Sort as a scheduler takes them: by priority, then by age. A pod with no creation time is the newest."""
+    return sorted(pods, key=lambda pod: (-pod.priority, pod.metadata.creation_timestamp or "~"))
 
 
 class PodTemplate(Model, frozen=True):

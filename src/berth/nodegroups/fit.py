@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from berth.engine import Engine
 from berth.engine.shape import Shape
 from berth.model.node import Node, Toleration
-from berth.model.pod import Pod
+from berth.model.pod import Pod, queue_order
 from berth.nodegroups.marks import REMOVING_TAINT, TAINT, age, untainted
 from berth.nodegroups.membership import Membership, goes_with_node
 from berth.nodegroups.offers import Offer, offers_of, showroom
@@ -89,7 +89,7 @@ class Packer:
 
     def place(self, pods: Iterable[Pod]) -> Fit:
         """Try the pods on the present nodes, then the tainted ones, then those booting, and then new ones."""
-        queue = sorted(pods, key=lambda pod: (-pod.priority, pod.metadata.creation_timestamp or "~"))
+        queue = queue_order(pods)
         if not queue:
             return self._fit
         self._anticipate()

@@ -121,10 +121,10 @@ def live_templates(
     templates = []
     for alike in list(kinds.values())[:_MOST_VARIANTS]:
         # A young node may not show its GPUs yet, and a taint that the others lack was put there by hand.
-        sample = min(alike, key=lambda node: (len(_own_taints(node)), age(node, now) < group.max_node_provision_time))
+        sample = min(alike, key=lambda node: (len(own_taints(node)), age(node, now) < group.max_node_provision_time))
         allocatable = _filled(sample.status.allocatable, declared.allocatable)
         pods = {owner_of(pod): pod for pod in pods_on(sample.name) if goes_with_node(pod)}
-        node = _blank(sample.name, sample.metadata.labels, _own_taints(sample), allocatable)
+        node = _blank(sample.name, sample.metadata.labels, own_taints(sample), allocatable)
         templates.append(Template(node, tuple(pods.values())))
     seen = [template.node.metadata.labels.get(ZONE) for template in templates]
     if seen and seen[0]:
@@ -148,7 +148,8 @@ def _ends_with_startup(taint: Taint) -> bool:
     return taint.key.startswith(_STARTUP_TAINTS) or taint.key.endswith("/agent-not-ready")
 
 
-def _own_taints(node: Node) -> tuple[Taint, ...]:
+def own_taints(node: Node) -> tuple[Taint, ...]:
+    """Return the taints that a new node of the same kind would have too."""
     return tuple(
         each for each in node.spec.taints if not (_ends_with_startup(each) or each.key.startswith(_STATUS_TAINTS))
     )

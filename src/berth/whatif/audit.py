@@ -10,6 +10,7 @@ from berth.model.labels import ARCH
 from berth.model.pod import Pod
 from berth.model.selectors import Requirement, equalities
 from berth.model.workloads import DaemonSet, WorkloadRef
+from berth.nodegroups.membership import is_static
 from berth.platforms.findings import images_of
 from berth.platforms.options import RegistryOptions
 from berth.whatif.images import Answers, findings_for, read_images
@@ -72,8 +73,7 @@ def audit(simulation: Simulation, target: str, options: RegistryOptions) -> Audi
     scenario, usage = simulation.scenario, node_usage(simulation.engine)
     pods: dict[WorkloadRef, list[Pod]] = {}
     for pod in scenario.pods:
-        static = "kubernetes.io/config.mirror" in pod.metadata.annotations
-        if not (pod.finished or pod.terminating or static) and pod.spec.node_name in usage:
+        if not (pod.finished or pod.terminating or is_static(pod)) and pod.spec.node_name in usage:
             pods.setdefault(scenario.workload_of(pod), []).append(pod)
     samples = {workload: _distinct(each) for workload, each in pods.items()}
     for workload, found in scenario.workloads.items():

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from berth.engine import Engine
 from berth.engine.plugins.node_unschedulable import CORDON
 from berth.errors import InputError
-from berth.model.meta import find_condition
+from berth.manifests.budgets import is_ready
 from berth.model.node import Node, Taint
 from berth.model.pod import Pod
 from berth.model.policy import PodDisruptionBudget
 from berth.model.selector_syntax import parse_selector
-from berth.whatif.replacement import successor, tied_to_node
+from berth.nodegroups.membership import goes_with_node
+from berth.whatif.replacement import successor
 from berth.whatif.scheduling import Scheduling
 
 UNREACHABLE = "node.kubernetes.io/unreachable"
@@ -59,7 +60,7 @@ def choose_nodes(engine: Engine, drain: Sequence[str], lose: Sequence[str]) -> D
             raise InputError(f"there is no node {name!r}", field="--drain")
         if node.name not in lost:
             drained[node.name] = node
-    return Disruption(list(drained.values()), list(lost.values()))
+    return Disruption(list(drained.values()), [lost[name] for name in sorted(lost)])
 
 
 def disrupt(engine: Engine, disruption: Disruption, scheduling: Scheduling, pending: list[Pod]) -> None:
@@ -128,7 +129,7 @@ class _Budgets:
             down = self._down[budgets[0].key]
             always = budgets[0].spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
             healthy = status.current_healthy - down >= status.desired_healthy > 0
-            if status.disruptions_allowed > down or (not _is_ready(pod) and (always or healthy)):
+            if status.disruptions_allowed > down or (not is_ready(pod) and (always or healthy)):
                 self._take(pod, budgets)
                 return ()
         return tuple(budget.key for budget in budgets)
@@ -141,7 +142,7 @@ class _Budgets:
         return bool(back)
 
     def _take(self, pod: Pod, budgets: list[PodDisruptionBudget]) -> None:
-        if budgets and _is_ready(pod):
+        if budgets and is_ready(pod):
             self._down.update(budget.key for budget in budgets)
             self._absent.append((pod, budgets))
 
@@ -151,7 +152,7 @@ class _Budgets:
 
 def _movable(engine: Engine, nodes: Iterable[Node]) -> list[Pod]:
     pods = (pod for node in nodes for pod in engine.pods_on(node.name))
-    return sorted((pod for pod in pods if not pod.terminating and not tied_to_node(pod)), key=lambda pod: pod.key)
+    return sorted((pod for pod in pods if not pod.terminating and not goes_with_node(pod)), key=lambda pod: pod.key)
 
 
 def _tainted(node: Node, taints: tuple[Taint, ...]) -> Node:
@@ -161,8 +162,3 @@ def _tainted(node: Node, taints: tuple[Taint, ...]) -> Node:
 def _outlasts_outage(pod: Pod) -> bool:
     first = next((each for each in pod.spec.tolerations if each.covers(_OUTAGE_TAINTS[1])), None)
     return first is not None and first.toleration_seconds is None
-
-
-def _is_ready(pod: Pod) -> bool:
-    ready = find_condition(pod.status.conditions, "Ready")
-    return ready is None or ready.status == "True"

@@ -142,9 +142,10 @@ def _movable(engine: Engine, pod: Pod, closest: list[NodeVerdict]) -> Iterator[P
 
 def _additions(simulation: Simulation, pod: Pod) -> Iterator[Fix]:
     engine = simulation.engine
-    for text, node, residents in new_nodes(simulation):
+    for text, template in new_nodes(simulation):
+        new = template.named("a-new-node")
         with engine.trial():
-            engine.load((node, *residents))
+            engine.load((new.node, *new.pods))
             chosen = engine.decide(pod, preempt=False).node
         if chosen:
-            yield Fix(text, chosen, _COST_OF_A_NODE, add_node=node)
+            yield Fix(text, chosen, _COST_OF_A_NODE, add_node=new.node)

@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from berth.model.pod import Pod
 from berth.model.workloads import WorkloadRef
 from berth.whatif.disruption import Disruption, choose_nodes, disrupt
 from berth.whatif.explain import ExplainedPod, Explainer
+from berth.whatif.growing import grow
+from berth.whatif.growth import GrowthPlan
 from berth.whatif.rollout import Rollout, roll_out
 from berth.whatif.scheduling import Scheduling
 from berth.whatif.simulation import Simulation
 from berth.whatif.usage import NodeUsage, node_usage
-
-if TYPE_CHECKING:
-    from berth.whatif.growth import GrowthPlan
 
 _EXPLAINED_WORKLOADS = 20
 
@@ -102,12 +100,10 @@ def plan(simulation: Simulation, *, drain: Sequence[str] = (), lose: Sequence[st
     )
 
 
-def _run(simulation: Simulation, disruption: Disruption, scheduling: Scheduling) -> "GrowthPlan | None":
+def _run(simulation: Simulation, disruption: Disruption, scheduling: Scheduling) -> GrowthPlan | None:
     if not simulation.groups:
         disrupt(simulation.engine, disruption, scheduling, simulation.unplaced)
         return None
-    from berth.whatif.growing import grow
-
     # The autoscaler adds no node for a gated or suspended pod, so those come after its decision.
     suspended = simulation.scenario.suspended
     held = {pod.key: pod for pod in simulation.unplaced if pod.spec.scheduling_gates or pod.key in suspended}
@@ -128,7 +124,7 @@ def _planned(
     scheduling: Scheduling,
     disruption: Disruption,
     subject: frozenset[str],
-    growth: "GrowthPlan | None",
+    growth: GrowthPlan | None,
 ) -> Iterator[PlannedPod]:
     workload_of = simulation.scenario.workload_of
     for key, decision in scheduling.decisions.items():
@@ -172,9 +168,7 @@ def _preemptions(pods: Iterable[PlannedPod]) -> Iterator[str]:
         yield f"{workload} fits only by preempting {', '.join(keys[:3])}{more}"
 
 
-def _growth_warnings(
-    growth: "GrowthPlan", pods: Iterable[PlannedPod], before: Mapping[str, NodeUsage]
-) -> Iterator[str]:
+def _growth_warnings(growth: GrowthPlan, pods: Iterable[PlannedPod], before: Mapping[str, NodeUsage]) -> Iterator[str]:
     yield from growth.warnings
     for workload in dict.fromkeys(
         pod.workload for pod in pods if pod.is_subject and pod.node and pod.node not in before

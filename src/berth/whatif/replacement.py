@@ -7,14 +7,6 @@ from berth.model.pod import Pod, PodStatus
 from berth.model.volumes import PersistentVolumeClaim, Phase, StorageClass
 
 
-def tied_to_node(pod: Pod) -> bool:
-    """Whether it is a DaemonSet's pod or a static one, which nothing moves."""
-    owner = pod.controller
-    return "kubernetes.io/config.mirror" in pod.metadata.annotations or bool(
-        owner and owner.kind in ("DaemonSet", "Node")
-    )
-
-
 def unbound(pod: Pod) -> Pod:
     """Return the pod as it was before it had a node."""
     return replace(pod, spec=replace(pod.spec, node_name=""), status=PodStatus())

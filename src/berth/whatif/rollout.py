@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from berth.manifests.budgets import scaled
 from berth.manifests.scenario import Change
 from berth.model.pod import Pod
 from berth.model.workloads import Deployment, WorkloadRef
@@ -61,8 +62,8 @@ class _Update:
         self._workload = WorkloadRef.of(deployment)
         self._replicas = len(new)
         limits = deployment.spec.strategy.rolling_update
-        self._surge = _scaled(limits.max_surge, self._replicas, round_up=True)
-        self._unavailable = _scaled(limits.max_unavailable, self._replicas, round_up=False) or int(not self._surge)
+        self._surge = scaled(limits.max_surge, self._replicas, round_up=True)
+        self._unavailable = scaled(limits.max_unavailable, self._replicas, round_up=False) or int(not self._surge)
         self.waiting = new
         self._new: list[Pod] = []
         self.old = _resized([pod for pod in change.removed if not pod.terminating], self._replicas)
@@ -115,10 +116,3 @@ def _resized(old: list[Pod], replicas: int) -> list[Pod]:
 
 def _placed(pods: Iterable[Pod], scheduling: Scheduling) -> list[Pod]:
     return [pod for pod in pods if pod.spec.node_name or scheduling.node_of(pod)]
-
-
-def _scaled(limit: int | str, replicas: int, *, round_up: bool) -> int:
-    if isinstance(limit, int):
-        return limit
-    hundredths = int(limit.removesuffix("%")) * replicas
-    return -(-hundredths // 100) if round_up else hundredths // 100

@@ -6,15 +6,10 @@ from itertools import count
 
 from berth.engine import Change, Decision, Engine, WaitingRoom
 from berth.model.meta import Object
-from berth.model.pod import Pod
+from berth.model.pod import Pod, queue_order
 from berth.whatif.inputs import Progress
 
 _PODS_A_REPORT = 500
-_NEWEST = "~"
-
-
-def queue_order(pods: Iterable[Pod]) -> list[Pod]:
-    return sorted(pods, key=lambda pod: (-pod.priority, pod.metadata.creation_timestamp or _NEWEST))
 
 
 class Scheduling:

@@ -1,16 +1,14 @@
 """A scenario loaded into an engine, which every what-if question starts from."""
 
-import os
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from berth.engine import Engine, parse_config
-from berth.errors import InputError
+from berth.engine import Engine
 from berth.manifests.admission import Refusal
-from berth.manifests.documents import read_document
 from berth.manifests.scenario import Replica, Scenario
+from berth.manifests.scheduler_config import read_scheduler_config
 from berth.model.pod import DEFAULT_SCHEDULER, Pod
 from berth.model.policy import Namespace
 from berth.model.workloads import WorkloadRef
@@ -120,16 +118,7 @@ def load(
     offline: bool = False,
 ) -> Simulation:
     """Read files, folders and `-`. If they hold no Node, also read the kubeconfig's cluster, unless `offline`."""
-    engine = engine_for(scheduler_config, seed)
+    engine = Engine(read_scheduler_config(scheduler_config), seed=seed)
     scenario = inputs.load(sources, namespace=namespace, kubeconfig=kubeconfig, context=context, offline=offline)
     with inputs.collector_off():
         return Simulation(scenario, engine, namespace=namespace)
-
-
-def engine_for(scheduler_config: Source | None, seed: int) -> Engine:
-    if scheduler_config is None:
-        return Engine(seed=seed)
-    try:
-        return Engine(parse_config(read_document(scheduler_config)), seed=seed)
-    except InputError as error:
-        raise error.within(file=os.fspath(scheduler_config)) from None
