@@ -35,8 +35,8 @@ def main():
                 print(f"seed {seed}, files in {folder}", *differences, sep="\n  ", flush=True)
             else:
                 shutil.rmtree(folder)
-            if done % 100 == 0:
-                print(f"{done} clusters so far", file=sys.stderr, flush=True)
+            if done % 10 == 0:
+                print(f"{done - failures} of {done} so far", file=sys.stderr, flush=True)
     if not failures:
         kept.rmdir()
     print(*(f"{count:7,}  {name}" for name, count in coverage.seen.items()), sep="\n")

@@ -24,7 +24,6 @@ _REASONS = (
     "didn't match PersistentVolume's node affinity",
     "didn't find available persistent volumes to bind",
     "did not have enough free storage",
-    "had no available volume zone",
     "pod has unbound immediate PersistentVolumeClaims",
     "topology spread constraints (missing required label)",
     "didn't match pod affinity rules",
@@ -37,6 +36,7 @@ _REASONS = (
 _RARE_REASONS = (
     "pod affinity terms conflict",
     "bound to non-existent persistentvolume",
+    "had no available volume zone",
     "is being deleted",
     "pod is not owner",
     "waiting for ephemeral volume controller",

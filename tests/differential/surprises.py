@@ -3,7 +3,7 @@
 Each has a test of kube-scheduler's verdict, which shows that the cluster does bring the surprise about.
 """
 
-from berth.model.labels import HOSTNAME, NAMESPACE_NAME
+from berth.model.labels import HOSTNAME, NAMESPACE_NAME, ZONE
 from tests.differential.generate import Case
 from tests.differential.world import DRIVER, PARKED, document
 from tests.support import objects
@@ -34,6 +34,12 @@ def _claim(name, **spec):
     spec |= {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     bound = {"pv.kubernetes.io/bind-completed": "yes"} if "volumeName" in spec else None
     return document("PersistentVolumeClaim", name, "shop", metadata={"annotations": bound}, spec=spec)
+
+
+def _bound_claim(name, labels=None, **spec):
+    spec |= {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}}
+    spec |= {"csi": {"driver": DRIVER, "volumeHandle": name}}
+    return document("PersistentVolume", name, metadata={"labels": labels}, spec=spec), _claim(name, volumeName=name)
 
 
 def _using(claim):
@@ -97,14 +103,16 @@ def a_nominated_pods_anti_affinity_only_holds_off_a_pod_with_terms_of_its_own():
 
 def a_volumes_match_fields_pass_on_every_node():
     only_a = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}
-    spec = {
-        "accessModes": ["ReadWriteOnce"],
-        "capacity": {"storage": "1Gi"},
-        "csi": {"driver": DRIVER, "volumeHandle": "disk"},
-        "nodeAffinity": {"required": {"nodeSelectorTerms": [only_a]}},
-    }
-    cluster = [node("a"), node("b"), document("PersistentVolume", "disk", spec=spec), _claim("data", volumeName="disk")]
+    cluster = [node("a"), node("b"), *_bound_claim("data", nodeAffinity={"required": {"nodeSelectorTerms": [only_a]}})]
     return Case(cluster, [pod("p", volumes=_using("data"))]), lambda verdict: sorted(verdict.scores) == ["a", "b"]
+
+
+def a_zonal_volume_reaches_a_node_that_is_in_no_zone():
+    cluster = [node("a", zone="z1"), node("b", zone="z2"), node("c"), *_bound_claim("data", {ZONE: "z1__z3"})]
+    probes = [pod("p", volumes=_using("data")), pod("q", volumes=_using("data"), nodeSelector={ZONE: "z2"})]
+    return Case(
+        cluster, probes
+    ), lambda p, q: sorted(p.scores) == ["a", "c"] and "1 node(s) had no available volume zone" in q.message
 
 
 def a_rejection_in_pre_filter_ends_with_not_found():
@@ -120,5 +128,6 @@ SURPRISES = (
     a_negative_namespace_selector_covers_the_namespace_that_it_excludes,
     a_nominated_pods_anti_affinity_only_holds_off_a_pod_with_terms_of_its_own,
     a_volumes_match_fields_pass_on_every_node,
+    a_zonal_volume_reaches_a_node_that_is_in_no_zone,
     a_rejection_in_pre_filter_ends_with_not_found,
 )
