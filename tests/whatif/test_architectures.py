@@ -32,6 +32,8 @@ def test_an_image_rules_out_nodes_only_when_asked(registry, tmp_path):
         assert run.returncode == 1
         assert "is amd64-only, which rules out 2 nodes" in run.stdout
         assert "drop kubernetes.io/arch" not in run.stdout
+    fitting = ask(registry, tmp_path, ["plan", "--inspect-images"], node("c"), *documents)
+    assert (fitting.returncode, "is amd64-only, which rules out 2 nodes" in fitting.stdout) == (0, True)
 
 
 def test_only_the_group_that_can_run_the_pods_grows(registry, tmp_path):

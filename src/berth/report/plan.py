@@ -32,6 +32,7 @@ def plan_report(plan: Plan, *, for_page: bool = False) -> Report:
     if growing := [each for each in plan.node_groups if each.add]:
         rows = [(each.group, f"+{each.add}", each.reason) for each in growing]
         summary.append(Section("Nodes to add", [Table(("group", "nodes", "why"), rows)], "warning"))
+    summary.append(Section("Images", [Line(note, "warning") for note in plan.notes]))
     summary = [section for section in summary if section.blocks]
     closed = dict.fromkeys(plan.drained, "drained") | dict.fromkeys(plan.lost, "lost")
     pods = [(f"{pod.namespace}/{pod.name}", pod.node) for pod in plan.pods] if for_page else []
@@ -43,6 +44,7 @@ def plan_document(plan: Plan) -> Document:
     return {
         "fits": plan.fits,
         "warnings": plan.warnings,
+        "notes": plan.notes,
         "pods": map(_pod_document, plan.pods),
         "nodeGroups": [{"name": each.group, "add": each.add, "reason": each.reason} for each in plan.node_groups],
         "rollouts": [
@@ -126,7 +128,7 @@ def _failure(pods: list[PlannedPod], explained: ExplainedPod | None) -> Section:
     unplaced = [pod for pod in pods if not pod.node]
     lines = []
     if explained:
-        lines += [Line(explained.message or ""), *(Line(note, "warning") for note in explained.notes)]
+        lines.append(Line(explained.message or ""))
         lines += [*reason_lines(explained.nodes), *fix_lines(explained, "the next pod" if unplaced[1:] else "it")]
     others: dict[str, list[str]] = {}
     for pod in unplaced:

@@ -47,6 +47,8 @@ class Growth:
 class Plan:
     pods: tuple[PlannedPod, ...]
     warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    """What the subject's images rule out, if they were read."""
     node_groups: tuple[Growth, ...]
     rollouts: tuple[Rollout, ...]
     """The rolling updates whose end state fits."""
@@ -90,6 +92,7 @@ def plan(simulation: Simulation, *, drain: Sequence[str] = (), lose: Sequence[st
     return Plan(
         pods=pods,
         warnings=tuple(warnings),
+        notes=tuple(dict.fromkeys(_image_notes(simulation, pods))),
         node_groups=tuple(Growth(each.name, each.add, each.reason) for each in growth.groups) if growth else (),
         rollouts=() if drain or lose else tuple(each for each in roll_out(simulation) if each.workload not in unfit),
         unplaced=unplaced,
@@ -156,6 +159,12 @@ def _one_a_workload(simulation: Simulation, pods: Iterable[Pod]) -> list[Pod]:
     for pod in pods:
         first.setdefault(simulation.scenario.workload_of(pod), pod)
     return list(first.values())[:_EXPLAINED_WORKLOADS]
+
+
+def _image_notes(simulation: Simulation, pods: Iterable[PlannedPod]) -> Iterator[str]:
+    for pod in pods if simulation.image_notes else ():
+        notes = simulation.image_notes.get(f"{pod.namespace}/{pod.name}", ()) if pod.is_subject else ()
+        yield from (f"{pod.workload}: {note}" for note in notes)
 
 
 def _preemptions(pods: Iterable[PlannedPod]) -> Iterator[str]:
