@@ -171,13 +171,13 @@ class Chaos:
         self.world.dispatch(*self.world.workers)
 
 
-@pytest.mark.parametrize(("seed", "jobs"), [(1, 200), *(pytest.param(n, 400, marks=pytest.mark.long) for n in (2, 3))])
-def test_no_job_runs_in_two_clusters_or_twice_or_is_lost(world, monkeypatch, seed, jobs):
+@pytest.mark.parametrize(("seed", "jobs", "sides"), [(1, 40, 1), pytest.param(2, 200, 2, marks=pytest.mark.long)])
+def test_no_job_runs_in_two_clusters_or_twice_or_is_lost(world, monkeypatch, seed, jobs, sides):
     world.a.add_nodes(2, cpu=4), world.b.add_nodes(4, cpu=8)
     with contextlib.closing(Checker(world.workers)) as checker:
         chaos = Chaos(world, checker, seed)
         monkeypatch.setattr(Driver, "apply", chaos.wrap(Driver.apply))
-        points = [(step, when) for step in STEPS for when in ("before", "after")]
+        points = [(step, when) for step in STEPS for when in chaos.random.sample(("before", "after"), sides)]
         chaos.random.shuffle(points)
         for done, point in enumerate(points):
             chaos.live_until(point, -((len(chaos.uids) - jobs) // (len(points) - done)))

@@ -297,7 +297,7 @@ def _vanished(record: Record, local: Local) -> Write:
         return release(record, "it was deleted there after its outcome was known")
     message = (
         f"the copy on {record.cluster} was deleted by somebody else, so its outcome is unknown; "
-        "to run the job again, suspend and resume it (with Kueue, reactivate its Workload)"
+        "to run the job again, suspend and resume it (with Kueue, delete its Workload)"
     )
     return Write(replace(record, phase=Phase.RELEASING, outcome_unknown=True, message=message), "OutcomeUnknown")
 
