@@ -1,6 +1,6 @@
 """Races `berth scheduler` against kube-scheduler, each on a fresh API server that starts from the same etcd data.
 
-make bench-scheduler                      every workload, about 5 minutes
+make bench-scheduler                      every workload, about 6 minutes
 make bench-scheduler ARGS="plain mixed"   some of them
 """
 

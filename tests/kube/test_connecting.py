@@ -15,7 +15,7 @@ from berth.kube import kubeconfig
 from berth.kube.client import Client
 from berth.kube.errors import NotSent, ServerError, TooManyRequests, Unauthorized
 from berth.kube.kubeconfig import NoCluster, find_cluster, from_kubeconfig_data
-from berth.kube.transport import _proxy_from_environment
+from berth.proxies import proxy_from_environment
 from berth.sandbox.control_plane import _self_signed
 
 CERTIFICATE, KEY = _self_signed()
@@ -161,7 +161,7 @@ async def test_goes_through_a_proxy(server):
 def test_proxy_variables(monkeypatch, host, proxied):
     monkeypatch.setenv("https_proxy", "proxy.test:3128")
     monkeypatch.setenv("no_proxy", ".corp.test, 10.0.0.0/8")
-    assert _proxy_from_environment(f"https://{host}:6443") == ("http://proxy.test:3128" if proxied else None)
+    assert proxy_from_environment(f"https://{host}:6443") == ("http://proxy.test:3128" if proxied else None)
 
 
 @pytest.mark.parametrize(

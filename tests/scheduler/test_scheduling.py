@@ -245,6 +245,7 @@ def test_a_claim_is_bound_to_a_local_volume_before_its_pod(scene, see):
     scene.api.create({"apiVersion": "v1", "kind": "PersistentVolume", **named("disk"), "spec": spec})
     assert scene.node_of("db") == "b"
     assert scene.get("data", "PersistentVolumeClaim")["spec"]["volumeName"] == "disk"
+    assert not [each for each in scene.api.list("Event", scene.namespace) if "Error" in each["message"]]
 
 
 def test_a_claim_is_provisioned_before_its_pod_even_if_the_first_try_fails(scene, see, plane):

@@ -38,16 +38,14 @@ def scheduler(
     lease: LeaseFlags,
 ) -> None:
     """Bind the pods that have `schedulerName: berth` to nodes, by kube-scheduler's rules."""
-    from berth.engine import Engine, SchedulerConfig, parse_config
-    from berth.manifests.documents import read_document
+    from berth.manifests.scheduler_config import read_scheduler_config
     from berth.scheduler import settings
     from berth.scheduler.loop import schedule
 
+    config = read_scheduler_config(scheduler_config)
     try:
-        config = parse_config(read_document(scheduler_config)) if scheduler_config else SchedulerConfig()
         config = settings.with_profiles(config, replacing=replace_kube_scheduler)
         options: dict[str, Any] = settings.lease_options(config, replacing=replace_kube_scheduler)
-        Engine(config)  # A standby must not find out only at failover that a plugin cannot be built.
     except InputError as error:
         raise error.within(file=str(scheduler_config)) from None
     lease = dataclasses.replace(lease, **{name: value for name, value in options.items() if _is_unset(command, name)})

@@ -15,6 +15,8 @@ from berth.kube.lease import LeaseSettings
 from berth.kube.logs import log
 
 _FLUSH_TIMEOUT = 5.0
+_CALLS = 96
+"""In flight at once: enough that the event recorder's calls leave room for the part's own."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Service:
             if self.connection:
                 # Credentials that cannot work are bad input now; later they are a fault to wait out.
                 await asyncio.to_thread(self.connection.credentials.load)
-                client = await stack.enter_async_context(Client(self.connection, name=self.name))
+                client = await stack.enter_async_context(Client(self.connection, name=self.name, concurrency=_CALLS))
                 lease_client = own = Client(self.connection, name=f"{self.name}/leader-election")
                 stack.push_async_callback(lambda: side.run(own.close()))
             log.info("Starting", part=self.name, cluster=str(self.connection or "none"))

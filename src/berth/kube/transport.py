@@ -1,11 +1,9 @@
 """HTTP to one API server: credentials, proxies, timeouts, and patience with a busy server."""
 
 import asyncio
-import ipaddress
-import urllib.request
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
-from urllib.parse import urlencode, urlsplit
+from contextlib import asynccontextmanager, contextmanager
+from urllib.parse import urlencode
 
 import aiohttp
 from yarl import URL
@@ -15,6 +13,7 @@ from berth.kube.backoff import Backoff
 from berth.kube.credentials import Proof
 from berth.kube.errors import ApiError, NotSent, TooManyRequests, Unauthorized, Unreachable, from_answer
 from berth.kube.kubeconfig import Connection
+from berth.proxies import proxy_from_environment
 
 JSON = "application/json"
 
@@ -34,7 +33,7 @@ class Transport:
         self._headers = {"User-Agent": user_agent}
         if connection.cluster.disable_compression:
             self._headers["Accept-Encoding"] = "identity"
-        self._proxy = connection.cluster.proxy_url or _proxy_from_environment(connection.server)
+        self._proxy = connection.cluster.proxy_url or proxy_from_environment(connection.server)
         self._slots = asyncio.Semaphore(concurrency)
         self._session: aiohttp.ClientSession | None = None
 
@@ -153,17 +152,3 @@ async def _lines(content: aiohttp.StreamReader) -> AsyncIterator[list[bytes]]:
     while chunk := await content.readany():
         *lines, rest = (rest + chunk).split(b"\n")
         yield lines
-
-
-def _proxy_from_environment(server: str) -> str | None:
-    """Read HTTPS_PROXY and NO_PROXY as Go does: loopback is never proxied, and NO_PROXY may hold CIDR ranges."""
-    url = urlsplit(server)
-    proxies = urllib.request.getproxies_environment()
-    proxy = proxies.get(url.scheme)
-    if not proxy or url.hostname == "localhost" or urllib.request.proxy_bypass_environment(url.netloc, proxies):  # type: ignore[attr-defined]
-        return None
-    for exempt in ("127.0.0.0/8", "::1", *proxies.get("no", "").split(",")):
-        with suppress(ValueError):
-            if ipaddress.ip_address(url.hostname or "") in ipaddress.ip_network(exempt.strip(), strict=False):
-                return None
-    return proxy if "://" in proxy else f"http://{proxy}"

@@ -85,7 +85,7 @@ def _is_met(live: LiveCluster, request: _Request, node: str) -> bool:
     claim = _claim(live, request.claim.key)
     if claim.bound:
         volume = live.store(PersistentVolume).get(claim.spec.volume_name)
-        if volume and not reach(live.engine.cluster, volume)[slot]:
+        if volume and not reach(live.engine.cluster, volume.spec.node_affinity.required)[slot]:
             raise VolumeError(f'pv "{volume.name}" node affinity doesn\'t match node "{node}"')
         return volume is not None
     if request.volume:
