@@ -84,11 +84,14 @@ class GateController:
         self._pods.on_change(self._follow)
 
     async def run(self) -> None:
+        # In a burst, the pods are freed first and their events follow.
+        self._context.events.busy = lambda: len(self._queue) > _WORKERS
         try:
             await self._context.synced()
             await self._queue.run(self._reconcile, workers=_WORKERS)
         finally:
             metrics.GATED.set(0)
+            self._context.events.busy = lambda: False
 
     def _follow(self, old: Pod | None, new: Pod | None) -> None:
         metrics.GATED.set(len(self._pods))
