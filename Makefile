@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo tour test lint test-long differential soak constraints clean
+.PHONY: demo tour test lint test-long differential soak reference constraints clean
 
 demo: $(READY)
 	$(BIN)/berth plan -f examples/demo/cluster.yaml -f examples/demo/shop.yaml
@@ -34,6 +34,9 @@ soak: $(READY)
 # `make bench-plan` runs benchmarks/plan.py, and so on.
 bench-%: $(READY)
 	$(BIN)/python -m benchmarks.$* $(ARGS)
+
+reference: $(READY)
+	$(BIN)/python -m tests.reference > docs/reference.md.new && mv docs/reference.md.new docs/reference.md
 
 constraints: $(READY)
 	$(BIN)/pip freeze --exclude-editable > constraints.txt

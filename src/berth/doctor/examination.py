@@ -17,7 +17,6 @@ _Checks = dict[str, Awaitable[Verdict | None]]
 
 _CLUSTER = "cluster"
 _CONNECT_TIMEOUT = 10.0
-_NEEDS_RIGHTS = "Run `berth doctor` as a user who may."
 
 
 class _Version(Model, frozen=True):
@@ -39,8 +38,7 @@ async def examine(client: Client, *, gated_for: float) -> list[Finding]:
     try:
         installed = await find_installed(client)
     except BerthError as error:
-        remedy = _NEEDS_RIGHTS if isinstance(error, Forbidden) else "Try again."
-        return [*findings, _finding(_CLUSTER, "parts", fault(f"cannot look for them: {error}", remedy))]
+        return [*findings, _finding(_CLUSTER, "parts", fault(f"cannot look for them: {error}", _after(error)))]
     names = list(dict.fromkeys(each.part for each in installed))
     findings += [
         _finding(_CLUSTER, "version", cluster.check_version(version, names)),
@@ -84,10 +82,14 @@ async def _run(part: str, checks: _Checks) -> list[Finding]:
         try:
             verdict = await check
         except BerthError as error:
-            verdict = warning(f"not checked: {error}", _NEEDS_RIGHTS if isinstance(error, Forbidden) else "")
+            verdict = warning(f"not checked: {error}", _after(error))
         if verdict:
             findings.append(_finding(part, name, verdict))
     return findings
+
+
+def _after(error: BerthError) -> str:
+    return "Run `berth doctor` as a user who may." if isinstance(error, Forbidden) else "Mend that, and try again."
 
 
 def _finding(part: str, check: str, verdict: Verdict) -> Finding:

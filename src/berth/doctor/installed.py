@@ -2,11 +2,13 @@
 
 import itertools
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from berth.errors import InputError
 from berth.kube.client import Client
+from berth.kube.errors import Forbidden, NotFound
 from berth.kube.resources import Json, raw
 from berth.manifests.documents import parse_document
 from berth.model.workloads import DaemonSet, Deployment
@@ -73,13 +75,13 @@ class Installed:
         """Return the content of the file that a flag names, or None without the flag."""
         if not (path := self.flag(flag)):
             return None
-        volumes = mounted_config_maps(self.workload)
+        volumes = _mounted_config_maps(self.workload)
         for mount in self._container.get("volumeMounts", ()):
             key = mount.get("subPath") if path == mount["mountPath"] else None
             data = self.config_maps.get(volumes.get(mount["name"], ""), {})
             if (text := data.get(key or path.removeprefix(f"{mount['mountPath'].rstrip('/')}/"))) is not None:
                 return parse_document(text.encode(), path)
-        raise InputError("is in no ConfigMap that the pod mounts", field=flag, file=path)
+        raise InputError("is in no ConfigMap that can be read from here", field=flag, file=path)
 
     @property
     def _pod(self) -> Json:
@@ -98,7 +100,7 @@ class Installed:
         return str(values.get(f"BERTH_{flag.removeprefix('--').upper().replace('-', '_')}", ""))
 
 
-def mounted_config_maps(workload: Json) -> dict[str, str]:
+def _mounted_config_maps(workload: Json) -> dict[str, str]:
     """Return each ConfigMap's name by that of its volume."""
     volumes = workload["spec"]["template"]["spec"].get("volumes", ())
     return {each["name"]: each["configMap"]["name"] for each in volumes if "configMap" in each}
@@ -108,10 +110,9 @@ async def find_installed(client: Client) -> list[Installed]:
     found = []
     for kind in (Deployment, DaemonSet):
         for workload in await client.list(raw(kind), labels=_SELECTOR):
-            namespace = workload["metadata"]["namespace"]
-            mounted = [
-                await client.find(ConfigMap, f"{namespace}/{name}") for name in mounted_config_maps(workload).values()
-            ]
-            data = {each.name: each.data for each in mounted if each}
+            data = {}
+            for name in _mounted_config_maps(workload).values():
+                with suppress(Forbidden, NotFound):  # `document` says so, if a check needs the file.
+                    data[name] = (await client.get(ConfigMap, f"{workload['metadata']['namespace']}/{name}")).data
             found.append(Installed({**workload, "kind": kind.__name__}, data))
     return sorted(found, key=lambda each: (PARTS.index(each.part), each.namespace))

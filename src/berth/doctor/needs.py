@@ -17,6 +17,7 @@ from berth.engine import SchedulerConfig, parse_config
 from berth.extender import permissions as extender
 from berth.kube.access import READ, Permission, lease_permissions
 from berth.kube.webhook import WebhookOptions
+from berth.nodegroups.file import parse_groups
 from berth.patcher.permissions import agent_permissions, controller_permissions
 from berth.platforms.options import RegistryOptions
 from berth.sandbox import provider as sandbox
@@ -68,7 +69,8 @@ def _autoscaler(part: Installed) -> Needs:
     if not part.flag("--clusterapi-kubeconfig"):
         by_cloud["clusterapi"] = autoscaler.CLUSTER_API_PERMISSIONS
     cloud = by_cloud.get(part.flag("--cloud-provider"), ())
-    if part.switch("--drymode"):
+    file = part.document("--nodegroups")
+    if part.switch("--drymode") or (file and all(group.dry_mode for group in parse_groups(file, "").groups)):
         reads = (replace(each, verbs=tuple(verb for verb in each.verbs if verb in ("get", *READ))) for each in cloud)
         return Needs((*autoscaler.READ_PERMISSIONS, *reads))
     namespace = part.flag("--leader-elect-config-namespace", "--lease-namespace", default=LEASE_NAMESPACE)

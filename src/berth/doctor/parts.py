@@ -37,7 +37,7 @@ async def check_permissions(client: Client, part: Installed, needs: Needs) -> Ve
     lacking = await missing(client, needs.permissions, account=part.account)
     if lacking := [each for each in lacking if await _applies(client, each)]:
         rules = "; ".join(f"{each} ({each.why})" if each.why else str(each) for each in lacking)
-        remedy = "Run `helm upgrade` to restore the chart's roles, or grant these yourself."
+        remedy = "Grant these, or restore the chart's roles with `helm upgrade` (in Helm 4, with --force-conflicts)."
         return fault(f"ServiceAccount {part.account} may not: {rules}", remedy)
     return ok(f"ServiceAccount {part.account} has all that it needs")
 

@@ -1,0 +1,113 @@
+"""Broken installations on a real API server. tests/chart has the healthy one."""
+
+import time
+
+import pytest
+
+from berth.arch.names import GATE
+from berth.dispatcher.names import OWN_NAME
+from berth.doctor.examination import examine
+from berth.doctor.installed import Installed
+from berth.doctor.needs import needs_of
+from berth.kube.clock import timestamp
+from tests.doctor.workloads import workload
+from tests.patcher.clusters import client_for, kubeconfig_with
+from tests.support import objects
+from tests.support.processes import run_berth
+
+
+@pytest.fixture(autouse=True)
+def empty(api):
+    api.delete_all("Deployment", "Pod", "Job")
+
+
+async def findings(kubeconfig, gated_for=300):
+    async with client_for(kubeconfig) as client:
+        found = await examine(client, gated_for=gated_for)
+    assert all(each.remedy for each in found if each.level != "ok")
+    return {f"{each.part} {each.check}": f"{each.level}: {each.message}" for each in found}
+
+
+async def test_parts_that_never_started(plane, api, namespace):
+    api.create_all(
+        [workload("arch", namespace), workload("dispatcher", namespace), workload("patcher", namespace, ["--enable"])]
+    )
+    found = await findings(plane.kubeconfig)
+    assert found["cluster parts"] == "ok: arch, dispatcher, patcher"
+    assert found["arch replicas"] == f"fault: 0 of 2 ready in {namespace}/berth-arch"
+    assert found["arch permissions"] == f"fault: ServiceAccount {namespace}/arch does not exist"
+    assert found["arch lease"] == f"fault: nobody holds the Lease {namespace}/berth-arch"
+    assert found["arch certificate"].startswith("fault: MutatingWebhookConfiguration berth-arch is missing")
+    assert found["dispatcher workers"].startswith("fault: the dispatcher has not reported")
+    assert found["patcher rollout"].startswith("fault: there is no ConfigMap")
+
+
+async def test_only_rules_that_this_cluster_has_a_use_for_are_missed(plane, api, namespace):
+    document = workload("arch", namespace)
+    needed = needs_of(Installed(document, {})).permissions
+    kubeconfig_with(
+        api, "arch", namespace, [each for each in needed if not ("openshift" in str(each) or each.resource == "nodes")]
+    )
+    api.create(document)
+    found = await findings(plane.kubeconfig)
+    assert found["arch permissions"].endswith("arch may not: list nodes (warning of stock Escalator)")
+
+
+@pytest.mark.parametrize(
+    ("holder", "age", "want"),
+    [
+        ("berth-scheduler-abc_1", -600, "ok: "),
+        ("berth-scheduler-abc_1", 600, "fault: berth-scheduler-abc_1 has not renewed"),
+        ("stranger", -600, "warning: "),
+        ("", 0, "fault: nobody holds"),
+    ],
+)
+async def test_leases(plane, api, namespace, holder, age, want):
+    api.create(workload("scheduler", namespace))
+    spec = {"holderIdentity": holder, "leaseDurationSeconds": 15, "renewTime": timestamp(time.time() - age, micro=True)}
+    api.create({"kind": "Lease", "metadata": {"name": "berth-scheduler", "namespace": namespace}, "spec": spec})
+    assert (await findings(plane.kubeconfig))["scheduler lease"].startswith(want)
+
+
+async def test_what_waits_for_a_part_that_is_gone(plane, api):
+    job = objects.job("left")
+    job["metadata"]["finalizers"] = [OWN_NAME]
+    api.create_all(
+        [
+            job,
+            objects.pod("gated", schedulingGates=[{"name": GATE}]),
+            objects.pod("queued", schedulingGates=[{"name": "example.invalid/queue"}]),
+            objects.pod("orphan", schedulerName="berth"),
+        ]
+    )
+    found = await findings(plane.kubeconfig, gated_for=0)
+    assert found["cluster gates"] == "fault: 1 pod gated for over 0s: default/gated"
+    assert found["cluster pods"].endswith("1 pod with schedulerName: berth: default/orphan")
+    assert found["cluster finalizers"].endswith("1 job with its finalizer: Job default/left")
+    assert (await findings(plane.kubeconfig, gated_for=3600))["cluster gates"].startswith("ok")
+
+
+async def test_a_user_with_few_rights_is_told_what_was_not_checked(api, namespace):
+    api.create(workload("extender", namespace))
+    assert "cannot look for them" in (await findings(api.service_account_kubeconfig("nobody")))["cluster parts"]
+    rules = [{"apiGroups": ["apps"], "resources": ["deployments", "daemonsets"], "verbs": ["list"]}]
+    found = await findings(api.service_account_kubeconfig("viewer", rules))
+    assert found["extender replicas"].startswith("fault")
+    assert found["extender permissions"].startswith("warning: not checked: ")
+
+
+async def test_a_server_that_refuses_or_is_gone(plane, proxy):
+    kubeconfigs = [plane.write_kubeconfig(token="wrong"), proxy.kubeconfig(plane)]
+    proxy.cut()
+    for kubeconfig in kubeconfigs:
+        ((check, said),) = (await findings(kubeconfig)).items()
+        assert check == "cluster connection" and said.startswith("fault: https://127.0.0.1:")
+
+
+def test_the_command_exits_with_1_on_a_fault_and_if_strict_on_a_warning(plane, api):
+    doctor = ("doctor", "--kubeconfig", plane.kubeconfig)
+    api.create(objects.pod("gated", schedulerName="berth", schedulingGates=[{"name": GATE}]))
+    assert [run_berth(*doctor, *more).returncode for more in ([], ["--strict"])] == [0, 1]
+    done = run_berth(*doctor, "--gated-for=0s")
+    assert done.returncode == 1
+    assert "`berth arch ungate`" in done.stdout and done.stdout.endswith("\n1 fault, 1 warning.\n")

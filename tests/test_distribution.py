@@ -1,0 +1,85 @@
+"""What users install works from a new environment, with no checkout in sight."""
+
+import importlib.metadata
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+from berth.sandbox.binaries import program
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(*command, **options):
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True, **options)
+    assert done.returncode in (0, 1) and "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def pip(*arguments):
+    subprocess.run([sys.executable, "-m", "pip", "--quiet", *map(str, arguments)], check=True)
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A repository of just what the Dockerfile copies, which shows that to be enough."""
+    folder = tmp_path_factory.mktemp("source")
+    allowed = (ROOT / ".dockerignore").read_text().split()
+    for names in re.findall(r"^COPY (?!--)(.+) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE):
+        for name in names.split():
+            assert f"!{name}" in allowed
+            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, folder / name)
+    shutil.copy(ROOT / ".gitignore", folder)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for step in (["init"], ["add", "."], ["commit", "--message=Source"]):
+        subprocess.run([*git, *step], cwd=folder, check=True, capture_output=True)
+    return folder
+
+
+def link_dependencies(distribution, site):
+    """Give the environment what the distribution declares, and no more, without downloading it."""
+    for requirement in map(Requirement, distribution.requires or ()):
+        if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
+            found = importlib.metadata.distribution(requirement.name)
+            for name in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
+                if not (site / name).exists():
+                    (site / name).symlink_to(found.locate_file(name))
+            link_dependencies(found, site)
+
+
+@pytest.mark.parametrize("resolve", [False, pytest.param(True, marks=pytest.mark.long)], ids=["linked", "resolved"])
+@pytest.mark.parametrize("form", ["wheel", "git"])
+def test_an_installed_berth_plans_and_explains(source, tmp_path, form, resolve):
+    environment = tmp_path / "environment"
+    venv.create(environment, symlinks=True)
+    package = f"git+{source.as_uri()}"
+    if form == "wheel":
+        pip("wheel", "--no-deps", "--wheel-dir", tmp_path, source)
+        (package,) = tmp_path.glob("*.whl")
+    pip("--python", environment / "bin/python", "install", "--no-compile", *([] if resolve else ["--no-deps"]), package)
+    site = Path(sysconfig.get_path("purelib", vars={"base": environment}))
+    if not resolve:
+        link_dependencies(*importlib.metadata.distributions(name="kube-berth", path=[str(site)]), site)
+
+    def files(package):
+        return {path.relative_to(package) for path in package.rglob("*.*") if path.suffix != ".pyc"}
+
+    assert files(site / "berth") == files(source / "src/berth")
+
+    shutil.copytree(ROOT / "examples/demo", tmp_path / "demo")
+    outside = {"cwd": tmp_path / "demo", "env": {"PATH": str(environment / "bin"), "HOME": os.environ["HOME"]}}
+    inputs = ["-f", "cluster.yaml", "-f", "shop.yaml", "-o"]
+    kubectl = program("kubectl")
+    assert "<style" in run(environment / "bin/berth", "plan", *inputs, "html", **outside).stdout
+    explained = json.loads(run(kubectl, "berth", "explain", *inputs, "json", **outside).stdout)
+    assert any(pod["node"] for pod in explained["pods"])
+    assert run(kubectl, "berth", "plan", "--help", **outside).stdout.startswith("Usage: kubectl berth plan ")
