@@ -148,7 +148,7 @@ async def webhook_latencies(api, rate, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pods", type=int, default=1000)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--rate", type=int, default=200, help="webhook requests a second")
     parser.add_argument("--seconds", type=int, default=15, help="how long to call the webhook")
     options = parser.parse_args()
