@@ -38,9 +38,12 @@ class Storage:
                 self._add_volume(dice.pick("local", "local", "local", "cloud"), dice.pick(_ONCE, _ONCE, _MANY))
 
     def volumes(self, namespace, *, placed, ephemeral):
+        sources = [self._source(namespace, placed, ephemeral) for _ in range(self._dice.pick(1, 1, 2, 3))]
         return [
-            {"name": f"v{index}", **self._source(namespace, placed, ephemeral)}
-            for index in range(self._dice.pick(1, 1, 2, 3))
+            {"name": f"v{index}", **source}
+            for index, source in enumerate(sources)
+            # kube-scheduler would look for two volumes for a claim that is listed twice, and Berth for one.
+            if "persistentVolumeClaim" not in source or source not in sources[:index]
         ]
 
     def add_strangers_claims(self, pod):

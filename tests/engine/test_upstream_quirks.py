@@ -3,6 +3,7 @@
 import pytest
 
 from berth.engine import Engine
+from berth.engine.config import API_VERSION, KIND, parse_config
 from berth.model.labels import BETA_REGION, BETA_ZONE, REGION, ZONE
 from tests.support.objects import node, pod, typed
 
@@ -10,8 +11,8 @@ EBS = {"awsElasticBlockStore": {"volumeID": "vol-1"}}
 EBS_ZONE = "topology.ebs.csi.aws.com/zone"
 
 
-def engine_with(*documents):
-    engine = Engine()
+def engine_with(*documents, config=None):
+    engine = Engine(config)
     engine.load(map(typed, documents))
     return engine
 
@@ -52,6 +53,8 @@ def test_on_a_migrated_node_an_in_tree_disk_needs_the_csi_drivers_zone_label(lab
     assert sorted(engine.cycle(user).feasible_nodes()) == want
 
 
+NAME_TERM = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["named"]}]}
+NAMED = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [NAME_TERM]}}}
 UNTRIED = "node(s) didn't satisfy plugin(s)"
 NOMINATIONS = {
     "": f"1 Insufficient cpu, 2 {UNTRIED} [NodeAffinity]",
@@ -64,7 +67,13 @@ NOMINATIONS = {
 @pytest.mark.parametrize(("nominated", "want"), NOMINATIONS.items(), ids=list(NOMINATIONS))
 def test_the_nominated_node_is_filtered_even_when_the_pod_names_another(nominated, want):
     engine = engine_with(node("named"), node("plain"), node("tainted", taints=[{"key": "k", "effect": "NoSchedule"}]))
-    terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["named"]}]}]
-    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
-    daemon = typed(pod("p", cpu=5, affinity=affinity) | {"status": {"nominatedNodeName": nominated}})
+    daemon = typed(pod("p", cpu=5, affinity=NAMED) | {"status": {"nominatedNodeName": nominated}})
     assert engine.decide(daemon).failure.summary == f"0/3 nodes are available: {want}."
+
+
+def test_a_pod_keeps_to_the_nodes_that_it_names_even_with_the_node_affinity_filter_off():
+    profile = {"plugins": {"filter": {"disabled": [{"name": "NodeAffinity"}]}}}
+    config = parse_config({"apiVersion": API_VERSION, "kind": KIND, "profiles": [profile]})
+    engine = engine_with(node("named"), node("plain"), config=config)
+    cycle = engine.cycle(typed(pod("p", affinity=NAMED, nodeSelector={"disk": "ssd"})))
+    assert {each.name: each.feasible for each in cycle.verdicts()} == {"named": True, "plain": False}

@@ -18,6 +18,9 @@ from berth.engine.shape import PodRecord
 EXTENDER = "extender"
 """Stands in for a plugin's name when an extender rejects a node."""
 
+_NARROWER = "NodeAffinity"
+"""Its pre-filter narrows the nodes to those that the pod names, even where its filter is disabled."""
+
 
 @dataclass(slots=True)
 class Diagnosis:
@@ -51,6 +54,10 @@ class Filtering:
         self._rejections = [
             (each, list(each.plugin.filter(cluster, pod, each.state, EVERY_SLOT))) for each in self.filters
         ]
+        if _NARROWER in self.states and _NARROWER not in profile.filters and self.refusal is None:
+            narrower = Filter(_NARROWER, profile.plugins[_NARROWER], self.states[_NARROWER])
+            found = narrower.plugin.filter(cluster, pod, narrower.state, EVERY_SLOT)
+            self._rejections.append((narrower, [each for each in found if each.overrides]))
         rejected = ~self._candidates
         for _, rejections in self._rejections:
             for rejection in rejections:
