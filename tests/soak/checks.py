@@ -15,8 +15,11 @@ from tests.support.estate import GROUP_CPU, GROUP_MAXIMUM, GROUPS
 SIZE = "soak/size"
 """On pods that stay until all their group is placed: how many it has. Only then can spread and affinity be judged."""
 
-LEAK = 2 << 20
-"""Growth, in bytes, from each quarter of a process's life to the next."""
+LEAK, LEAK_IN_YOUTH = 2 << 20, 8 << 20
+"""Growth, in bytes, from each quarter of a process's life to the next. A young one's heap is still filling."""
+
+_YOUTH = 300
+"""In samples, of which there is about one a second."""
 
 _MARGIN = 5.0
 """Seconds by which the history may be read late."""
@@ -48,6 +51,9 @@ class Worker:
             elif node := next((each for each in self._candidates() if self._fits(pod, each)), None):
                 found[name] = f"waits though it fits on {node['metadata']['name']}"
         return found
+
+    def unplaced(self):
+        return [*self._arrivals]
 
     def _see_node(self, write):
         if write.document:
@@ -135,6 +141,7 @@ class Jobs:
         """The name of each job that the manager shows as complete, by UID."""
 
     def see(self, write):
+        """Return a line if the job has failed, since none of its pods ever does."""
         job = write.document
         if write.cluster != "manager":
             (self._copies.add if job else self._copies.discard)(f"{write.name} on {write.cluster}")
@@ -142,12 +149,15 @@ class Jobs:
                 self._ledger.see(served(job))
         elif job is None:
             self._counts["jobs cancelled"] += self._open.pop(write.name, None) is not None
+        elif _has(job, "Failed"):
+            return [f"job lost: {write.name} has failed: {job['status']}"]
         elif not _has(job, "Complete") or job["metadata"].get("finalizers"):
             self._open[write.name] = job
         elif job["metadata"]["uid"] not in self._finished:
             self._open.pop(write.name, None)
             self._finished[job["metadata"]["uid"]] = write.name
             self._counts[f"jobs completed on {record_of(job).get('cluster')}"] += 1
+        return []
 
     def doubled(self):
         self._counts["jobs run again after a stop"] = self._ledger.moved
@@ -170,7 +180,8 @@ def quarters(sizes):
 
 def leaks(sizes):
     """Warming up, or becoming the leader, is one step. A leak goes on."""
-    return all(after - before > LEAK for before, after in itertools.pairwise(quarters(sizes)))
+    limit = LEAK_IN_YOUTH if len(sizes) < _YOUTH else LEAK
+    return all(after - before > limit for before, after in itertools.pairwise(quarters(sizes)))
 
 
 def _is_allowed(pod, node, *, passing_taints=False):

@@ -3,8 +3,9 @@
 import contextlib
 import http.client
 import itertools
+import math
+import random
 import time
-from collections import defaultdict
 
 from berth.model.labels import ZONE
 from tests.dispatcher.clusters import record_of
@@ -14,158 +15,165 @@ from tests.support import objects
 from tests.support.api import ApiFailure
 from tests.support.estate import GROUPS
 
-BUSY, LULL = 25.0, 15.0
-_MOST_GROUPS, _MOST_JOBS = 30, 15
+_BUSY, _LULL = 25.0, 15.0
+_MOST_GROUPS, _MOST_JOBS = 50, 20
 _FIXED = {"pool": "fixed"}
 _STOP_AFTER = {"kube-berth.io/stop-after": "500ms"}
+_ALL_KINDS = ("plain", "apart", "spread", "together", "pooled", "filler", "urgent", "tolerant", "huge")
 
 
-class Churn:
-    def __init__(self, estate, chance):
-        self._estate, self._chance = estate, chance
+def users(estate, seed):
+    """Add the images and the fixed nodes, and return a user for each cluster."""
+    estate.push("anywhere:1", *GROUPS)
+    for arch in GROUPS:
+        estate.push(f"{arch}-only:1", arch)
+    for worker, arch, zone in itertools.product(estate.workers, GROUPS, "ab"):
+        worker.create(objects.node(f"{worker.name}-{arch}-{zone}", arch=arch, zone=zone, labels=_FIXED))
+    estate.east.create(objects.node("dedicated", zone="a", taints=[{"key": "dedicated", "effect": "NoSchedule"}]))
+    header = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    estate.east.create({**header, "metadata": {"name": "filler"}, "value": -10})
+    return [
+        JobUser(estate.manager, estate, seed, pause=0.5),
+        PodUser(estate.west, estate, seed, pause=2.0, kinds=("plain", "apart")),
+        PodUser(estate.east, estate, seed, pause=0.3, kinds=_ALL_KINDS),
+    ]
+
+
+class User:
+    """A subclass says how to `act`, and how to `tidy` away what is done."""
+
+    def __init__(self, cluster, estate, seed, *, pause):
+        self._cluster, self._pause = cluster, pause
+        self._images, self._registry = estate.images, estate.registry.host
+        self._chance = random.Random(f"{seed} user of {cluster.name}")
         self._numbers = itertools.count()
-        self._expiry = {worker: {} for worker in estate.workers}
-        """When each group of pods may be deleted, by its name."""
-        self._undo = []
-        """When to resume a job or uncordon a node, and the call that does it."""
-        self._open_jobs = []
-        self._anywhere = estate.push("anywhere:1", *GROUPS)
-        self._only = {arch: estate.push(f"{arch}-only:1", arch) for arch in GROUPS}
-        for worker, arch, zone in itertools.product(estate.workers, GROUPS, "ab"):
-            worker.create(objects.node(f"{worker.name}-{arch}-{zone}", arch=arch, zone=zone, labels=_FIXED))
-        estate.east.create(objects.node("dedicated", zone="a", taints=[{"key": "dedicated", "effect": "NoSchedule"}]))
-        header = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
-        estate.east.create({**header, "metadata": {"name": "filler"}, "value": -10})
+        self._switched = {}
+        """When to switch each field off again."""
 
     def run(self, stop):
         started = time.monotonic()
-        acts = {self._east_pods: 8, self._west_pods: 2, self._submit: 6, self._suspend: 2, self._cancel: 0.5}
-        acts[self._cordon] = 0.5
-        while not stop.wait(0.4):
-            if (time.monotonic() - started) % (BUSY + LULL) < BUSY:
-                with _unless_down():
-                    self._chance.choices([*acts], acts.values())[0]()
-            self.tidy()
-
-    def undo(self, now=float("inf")):
-        for entry in [entry for entry in self._undo if entry[0] <= now]:
+        while not stop.wait(self._pause):
             with _unless_down():
-                with _unless_gone():
-                    entry[1]()
-                self._undo.remove(entry)
+                self.switch_off(time.monotonic())
+                if (time.monotonic() - started) % (_BUSY + _LULL) < _BUSY:
+                    self.act()
+                self.tidy()
 
-    def tidy(self):
-        """Delete what is done. A pod that waits stays, unless it can never fit: deleting it could hide a fault."""
-        now, manager = time.monotonic(), self._estate.manager
-        self.undo(now)
-        for worker, expiry in self._expiry.items():
-            if due := [name for name, when in expiry.items() if when < now]:
-                with _unless_down():
-                    groups = defaultdict(list)
-                    for pod in worker.list("Pod", labels=f"app in ({','.join(due)})"):
-                        groups[pod["metadata"]["labels"]["app"]].append(pod["spec"].get("nodeName"))
-                    for name in due:
-                        if all(groups[name]) or name.startswith("huge"):
-                            worker.request("DELETE", worker.path("Pod"), labelSelector=f"app={name}")
-                            del expiry[name]
-        with _unless_down():
-            phases = {each["metadata"]["name"]: record_of(each).get("phase") for each in manager.list("Job")}
-            self._open_jobs = [name for name, phase in phases.items() if phase != "Finished"]
-            for name in phases.keys() - self._open_jobs:
-                manager.delete("Job", name)
+    def switch_off(self, now=math.inf):
+        for field in [field for field, when in self._switched.items() if when <= now]:
+            self._switch(*field, False)
+            del self._switched[field]
 
-    def _east_pods(self):
-        self._pods(
-            self._estate.east,
-            ["plain", "apart", "spread", "together", "pooled", "filler", "urgent", "tolerant", "huge"],
-        )
+    def _switch_on(self, *field):
+        self._switched[field] = time.monotonic() + self._chance.uniform(0.5, 4)
+        self._switch(*field, True)
 
-    def _west_pods(self):
-        self._pods(self._estate.west, ["plain", "apart"])
-
-    def _pods(self, worker, kinds):
-        chance = self._chance
-        kind, size = chance.choice(kinds), chance.randint(2, 4 if worker is self._estate.west else 6)
-        name = f"{kind}-{next(self._numbers)}"
-        spec, notes = self._spec(kind, name), {RUN_FOR: f"{chance.randint(1, 8)}s", **_STOP_AFTER}
-        if kind in ("spread", "together"):
-            notes |= {RUN_FOR: "forever", SIZE: str(size)}
-        if len(self._expiry[worker]) < _MOST_GROUPS:
-            self._expiry[worker][name] = time.monotonic() + chance.uniform(5, 12)
-            pods = [objects.pod(f"{name}-{index}", labels={"app": name}, **spec) for index in range(size)]
-            worker.create_all([{**pod, "metadata": {**pod["metadata"], "annotations": notes}} for pod in pods])
+    def _switch(self, kind, name, field, value):
+        with _unless(lambda status: status == 404):
+            self._cluster.patch(kind, name, {"spec": {field: value}})
 
     def _spec(self, kind, name):
         chance, own = self._chance, {"app": name}
-        pool = chance.choice([*GROUPS])
-        usual = {"cpu": f"{chance.randint(1, 15)}00m", "memory": f"{chance.randint(1, 6)}Gi", "image": self._image()}
-        return (usual | {"restartPolicy": "Never"}) | {
+        pool, images = chance.choice([*GROUPS]), [*self._images]
+        # Nobody may have read the newest images yet.
+        image, anywhere = chance.choice(chance.choice([images, images[-2:]])), f"{self._registry}/anywhere:1"
+        return {"cpu": f"{chance.randint(1, 15)}00m", "memory": f"{chance.randint(1, 6)}Gi", "image": image} | {
             "plain": {},
             "apart": {"affinity": objects.anti_affinity(objects.term(own))},
-            "spread": {"topologySpreadConstraints": [objects.spread(own)], "image": self._anywhere},
-            "together": {"affinity": objects.affinity(objects.term(own, ZONE)), "image": self._anywhere},
-            "pooled": {"nodeSelector": {"pool": pool}, "image": self._only[pool]},
-            "filler": {"nodeSelector": _FIXED, "priorityClassName": "filler", "cpu": 2},
+            "spread": {"topologySpreadConstraints": [objects.spread(own)], "image": anywhere},
+            "together": {"affinity": objects.affinity(objects.term(own, ZONE)), "image": anywhere},
+            "pooled": {"nodeSelector": {"pool": pool}, "image": f"{self._registry}/{pool}-only:1"},
+            "filler": {"nodeSelector": _FIXED, "priorityClassName": "filler", "cpu": 1},
             "urgent": {"nodeSelector": _FIXED, "cpu": 2},
             "tolerant": {"tolerations": [{"key": "dedicated", "operator": "Exists"}]},
             "huge": {"cpu": 64},
         }[kind]
 
-    def _image(self):
-        """Often one of the newest, which nobody may have read yet."""
-        images = [*self._estate.images]
-        return self._chance.choice(self._chance.choice([images, images[-2:]]))
+
+class PodUser(User):
+    """Creates groups of pods on a worker, and now and then cordons a node."""
+
+    def __init__(self, *arguments, kinds, **options):
+        super().__init__(*arguments, **options)
+        self._kinds = kinds
+        self._expiry = {}
+
+    def act(self):
+        chance = self._chance
+        if chance.random() < 0.03:
+            node = f"{self._cluster.name}-{chance.choice([*GROUPS])}-{chance.choice('ab')}"
+            self._switch_on("Node", node, "unschedulable")
+        kind, size = chance.choice(self._kinds), chance.randint(2, 5)
+        name = f"{kind}-{next(self._numbers)}"
+        spec, notes = self._spec(kind, name), {RUN_FOR: f"{chance.randint(1, 5)}s", **_STOP_AFTER}
+        if kind in ("spread", "together"):
+            notes |= {RUN_FOR: "forever", SIZE: str(size)}
+        expiry = time.monotonic() + chance.uniform(3, 8)
+        if len(self._expiry) < _MOST_GROUPS:
+            self._expiry[name] = expiry
+            for index in range(size):
+                pod = objects.pod(f"{name}-{index}", labels={"app": name}, restartPolicy="Never", **spec)
+                pod["metadata"]["annotations"] = notes
+                self._cluster.create(pod)
+
+    def tidy(self):
+        """A pod that waits stays, unless it can never fit: deleting it could hide a fault."""
+        cluster = self._cluster
+        if due := {name for name, when in self._expiry.items() if when < time.monotonic()}:
+            waiting = {pod["metadata"]["labels"]["app"] for pod in cluster.list("Pod", fields="spec.nodeName=")}
+            for name in due - {name for name in waiting if not name.startswith("huge")}:
+                cluster.request("DELETE", cluster.path("Pod"), labelSelector=f"app={name}")
+                del self._expiry[name]
+
+
+class JobUser(User):
+    """Submits jobs to the manager, and suspends or deletes some of the newest.
+
+    Older ones are left alone, so that one that is lost is still there at the end.
+    """
+
+    _open = 0
+    _newest = ()
+
+    def act(self):
+        chance = self._chance
+        deed = chance.choices(["submit", "suspend", "cancel"], [12, 3, 1])[0]
+        if deed == "submit" or not self._newest:
+            self._submit()
+        elif deed == "suspend":
+            self._switch_on("Job", chance.choice(self._newest), "suspend")
+        else:
+            self._cluster.delete("Job", chance.choice(self._newest))
+
+    def tidy(self):
+        phases = {each["metadata"]["name"]: record_of(each).get("phase") for each in self._cluster.list("Job")}
+        finished = [name for name, phase in phases.items() if phase == "Finished"]
+        self._open = len(phases) - len(finished)
+        for name in finished:
+            self._cluster.delete("Job", name)
 
     def _submit(self):
         chance, name = self._chance, f"job-{next(self._numbers)}"
         spec = self._spec(chance.choice(["plain", "plain", "apart", "pooled"]), name)
-        del spec["restartPolicy"]
-        document = job(name, chance.randint(1, 3), run_for=f"{chance.randint(1, 5)}s", **spec)
+        document = job(name, chance.randint(1, 3), run_for=f"{chance.randint(1, 4)}s", **spec)
         document["spec"]["template"]["metadata"]["annotations"] |= _STOP_AFTER
-        if len(self._open_jobs) < _MOST_JOBS:
-            self._estate.manager.create(document)
+        self._newest = (*self._newest[-3:], name)
+        if self._open < _MOST_JOBS:
+            self._cluster.create(document)
 
-    def _young_job(self):
-        """Older ones are left alone: one that is lost must still be there at the end."""
-        return max(self._open_jobs, key=lambda name: int(name.removeprefix("job-")), default=None)
 
-    def _suspend(self):
-        if name := self._young_job():
-            self._for_a_while(self._estate.manager, "Job", name, "suspend")
-
-    def _cancel(self):
-        if name := self._young_job():
-            self._estate.manager.delete("Job", name)
-
-    def _cordon(self):
-        name = f"east-{self._chance.choice([*GROUPS])}-{self._chance.choice('ab')}"
-        self._for_a_while(self._estate.east, "Node", name, "unschedulable")
-
-    def _for_a_while(self, cluster, kind, name, field):
-        def put(value):
-            cluster.patch(kind, name, {"spec": {field: value}})
-
-        self._undo.append((time.monotonic() + self._chance.uniform(0.5, 4), lambda: put(False)))
-        with _unless_gone():
-            put(True)
+@contextlib.contextmanager
+def _unless(expected):
+    try:
+        yield
+    except ApiFailure as failure:
+        if not expected(failure.status):
+            raise
 
 
 @contextlib.contextmanager
 def _unless_down():
     """An API server may be down, or so new that it still refuses things."""
-    try:
+    refusing = _unless(lambda status: status in (403, 429) or status >= 500)
+    with contextlib.suppress(OSError, http.client.HTTPException), refusing:
         yield
-    except (OSError, http.client.HTTPException):
-        pass
-    except ApiFailure as failure:
-        if failure.status not in (403, 429) and failure.status < 500:
-            raise
-
-
-@contextlib.contextmanager
-def _unless_gone():
-    try:
-        yield
-    except ApiFailure as failure:
-        if failure.status != 404:
-            raise

@@ -10,8 +10,8 @@ from functools import partial
 
 from tests.support.estate import GROUPS, LEASE_SECONDS
 
-_FIRST_REST, _REST = 15.0, 35.0
-"""Seconds between faults, summed over a round. Kubernetes's controllers need that long to get over a restart."""
+_FIRST_REST, _REST = 20.0, 90.0
+"""Seconds between faults, summed over a round. More restarts would keep Kubernetes's controllers backing off."""
 
 
 class Faults:
@@ -34,28 +34,29 @@ class Faults:
     def lanes(self):
         """Return a function for each sequence of faults, to be called with the run's seconds and its stop event."""
         estate = self._estate
-        decks = {"registry": ([], [self._stall])}
+        decks = {"registry": ([], [self._stall], [])}
         for cluster in estate.clusters:
             parts = [part for part in estate.parts if part.cluster is cluster]
             sets = [[*replicas] for _, replicas in itertools.groupby(parts, lambda part: part.name)]
-            others = [partial(self._restart, cluster), *(partial(self._freeze, each) for each in sets if each[1:])]
+            others = [partial(self._freeze, each) for each in sets if each[1:]]
             others += [self._upgrade] * (cluster is estate.west)
-            decks[cluster.name] = [partial(self._kill, each) for each in sets], others
+            kills = [partial(self._kill, each) for each in sets]
+            decks[cluster.name] = kills, others, [partial(self._restart, cluster)]
         self._untried = set(decks)
         return [partial(self._lane, name, *deck) for name, deck in decks.items()]
 
-    def _lane(self, name, kills, others, seconds, stop):
-        """Play all the faults in a new order each round. Kills end at half time, so that a leak has time to show."""
+    def _lane(self, name, kills, others, rare, seconds, stop):
+        """Play every fault once, and then go on. Kills end at half time, so that a leak has time to show."""
         chance, half_time = random.Random(f"{self._seed} {name}"), time.monotonic() + seconds / 2
-        deck = kills + others
+        deck, rest = kills + others + rare, _FIRST_REST
         while True:
             for fault in chance.sample(deck, len(deck)):
-                pause = (_FIRST_REST if name in self._untried or not kills else _REST) / len(deck)
-                if stop.wait(chance.uniform(0.5, 1.5) * pause):
+                if stop.wait(chance.uniform(0.5, 1.5) * rest / len(deck)):
                     return
-                fault(chance)
+                if name in self._untried or fault not in kills or time.monotonic() < half_time:
+                    fault(chance)
             self._untried.discard(name)
-            deck = deck if time.monotonic() < half_time else others
+            deck, rest = 4 * (kills + others) + rare, _REST
 
     def _kill(self, replicas, chance):
         part = _leader(replicas)

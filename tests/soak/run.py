@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import json
 import queue
-import random
 import signal
 import threading
 import time
@@ -15,7 +14,7 @@ from benchmarks.harness import rss
 from berth.kube.clock import timestamp
 from tests.dispatcher.ledger import Ledger
 from tests.soak import checks
-from tests.soak.churn import Churn
+from tests.soak.churn import users
 from tests.soak.faults import Faults
 from tests.soak.history import History
 from tests.support.api import ApiFailure
@@ -50,7 +49,7 @@ class Broken(Exception):
 class Soak:
     def __init__(self, estate, seed, folder, say):
         self._estate, self._folder, self._say = estate, folder, say
-        self._churn = Churn(estate, random.Random(seed))
+        self._users = users(estate, seed)
         self._faults = Faults(estate, seed, say)
         self._seen = Counter()
         self._workers = {
@@ -77,13 +76,13 @@ class Soak:
         with ThreadPoolExecutor(16) as pool, (self._folder / "history.jsonl").open("w") as self._record:
             try:
                 lanes = [pool.submit(lane, seconds, stop) for lane in self._faults.lanes()]
-                churn = pool.submit(self._churn.run, stop)
-                self._work = [*lanes, churn, *(pool.submit(self._read, history) for history in histories)]
+                churn = [pool.submit(user.run, stop) for user in self._users]
+                self._work = [*lanes, *churn, *(pool.submit(self._read, history) for history in histories)]
                 deadline = time.monotonic() + seconds
                 while time.monotonic() < deadline or not self._faults.all_tried:
                     self._watch()
                 stop.set()
-                while not all(each.done() for each in (*lanes, churn)):
+                while not all(each.done() for each in (*lanes, *churn)):
                     self._watch()
                 self._end()
             finally:
@@ -93,15 +92,21 @@ class Soak:
 
     def _end(self):
         self._say("no more faults or new work: wait until no pod is stuck")
-        self._churn.undo()
+        for user in self._users:
+            user.switch_off()
         self._settle(lambda: [f"stuck pod: {name} {why}" for name, why in self._stuck().items()])
         self._say("wait until every job has finished and the node groups are empty")
 
         def left():
-            self._churn.tidy()
+            for user in self._users:
+                user.tidy()
             nodes = self._workers["east"].nodes
             idle = [name for name, node in nodes.items() if node["metadata"]["labels"].get("pool") in GROUPS]
-            return self._jobs.unfinished() + [f"node kept: {name} was never removed" for name in idle]
+            return [
+                *self._jobs.unfinished(),
+                *(f"stuck pod: {name} was never placed" for each in self._workers.values() for name in each.unplaced()),
+                *(f"node kept: {name} was never removed" for name in idle),
+            ]
 
         self._settle(left)
         _require(f"memory grows: {name}" for name, sizes in self.memory().items() if checks.leaks(sizes))
@@ -124,10 +129,8 @@ class Soak:
         while not self._writes.empty():
             write = self._writes.get()
             self._record.write(_line(write))
-            if write.kind == "Job":
-                self._jobs.see(write)
-            else:
-                _require(f"{line} ({write.cluster})" for line in self._workers[write.cluster].see(write))
+            check = self._jobs if write.kind == "Job" else self._workers[write.cluster]
+            _require(f"{line} ({write.cluster})" for line in check.see(write))
         _require(self._jobs.doubled())
         now, stuck = time.monotonic(), self._stuck()
         self._stuck_since = {name: self._stuck_since.get(name, now) for name in stuck}

@@ -14,7 +14,7 @@ from berth.model.labels import ZONE
 from tests.arch.support import GATED
 from tests.dispatcher.documents import condition, job
 from tests.dispatcher.ledger import Ledger
-from tests.soak.checks import LEAK, SIZE, Jobs, Worker, leaks
+from tests.soak.checks import LEAK, LEAK_IN_YOUTH, SIZE, Jobs, Worker, leaks
 from tests.soak.history import History, Write
 from tests.support import objects
 from tests.support.estate import GROUP_MAXIMUM
@@ -97,6 +97,7 @@ JOB_CASES = {
     "job doubled: attempt 2 started while j was live on west": (DONE, [copy(1)[1]]),
     "job doubled: job job-uid started again after attempt 1 had completed": ([copy(1, "Complete"), *DONE], []),
     "job lost: j has not completed: {'cluster': 'east'}": ([original()], []),
+    f"job lost: j has failed: {original('Failed')[1]['status']}": ([original("Failed")], []),
     "job lost: j is complete on the manager, and on no worker": ([original("Complete")], []),
     "job lost: its copy j on east is left over": ([copy(1, "Complete"), original("Complete")], []),
 }
@@ -106,13 +107,14 @@ JOB_CASES = {
 def test_a_job_that_is_doubled_or_lost_is_found(finding, writes, live):
     west = SimpleNamespace(name="west", list=lambda kind, **_: live if kind == "Job" else [])
     jobs = Jobs(Ledger([west]), Counter())
-    for cluster, document in writes:
-        jobs.see(Write(0, cluster, "Job", "j", document))
-    assert "".join(jobs.doubled() + jobs.unfinished()) == finding
+    found = [line for cluster, document in writes for line in jobs.see(Write(0, cluster, "Job", "j", document))]
+    assert "".join(found + jobs.doubled() + jobs.unfinished()) == finding
 
 
 def test_steady_growth_is_a_leak_and_a_step_is_not():
-    assert leaks([at * LEAK / 9 for at in range(40)])
+    assert leaks([at * LEAK / 90 for at in range(400)])
+    assert leaks([at * LEAK_IN_YOUTH / 9 for at in range(40)])
+    assert not leaks([at * LEAK / 9 for at in range(40)])
     assert not leaks([0] * 20 + [50 * LEAK] * 20)
 
 

@@ -19,17 +19,16 @@ from berth.autoscaler.permissions import PERMISSIONS as AUTOSCALER_PERMISSIONS
 from berth.dispatcher.permissions import manager_permissions, worker_permissions
 from berth.dispatcher.settings import Settings
 from berth.extender.permissions import permissions as extender_permissions
-from berth.kube.access import allow, lease_permissions
+from berth.kube.access import lease_permissions
 from berth.kube.webhook import WebhookOptions
 from berth.model.labels import ARCH, ZONE
-from berth.model.node import Node
-from berth.model.policy import Namespace
 from berth.patcher.permissions import agent_permissions, controller_permissions
 from berth.patcher.schedulers import CONTROL_PLANE_LABELS
 from berth.platforms.options import RegistryOptions
 from berth.sandbox.binaries import program
 from berth.sandbox.control_plane import ControlPlane
 from berth.sandbox.processes import LOOPBACK
+from berth.sandbox.provider import PERMISSIONS as SANDBOX_PERMISSIONS
 from berth.scheduler.permissions import PERMISSIONS as SCHEDULER_PERMISSIONS
 from tests.patcher.clusters import kubeconfig_with, published
 from tests.patcher.hosts import Machine, kubeadm_manifest, mirror
@@ -68,17 +67,18 @@ class Part:
     def __init__(self, name, cluster, launch):
         self.name, self.cluster, self._launch = name, cluster, launch
         self.lives = []
+        self.process = None
+        """The last life that became ready."""
 
     def __str__(self):
         return f"{self.cluster.name}/{self.name}"
 
-    @property
-    def process(self):
-        return self.lives[-1]
-
     def start(self):
         self.lives.append(self._launch())
-        return self.process
+        return self
+
+    def wait_ready(self):
+        self.process = self.lives[-1].wait_ready()
 
 
 class StaticScheduler:
@@ -136,8 +136,8 @@ class Estate(contextlib.ExitStack):
         self._add_west()
         self._add_east(groups, replicas)
         self._add_dispatcher(groups, replicas)
-        for process in [part.start() for part in self.parts]:
-            process.wait_ready()
+        for part in [part.start() for part in self.parts]:
+            part.wait_ready()
         self.stock_scheduler.tend()
         probe = objects.pod("probe", image=f"{self.registry.host}/probe")
         wait_until(lambda: self.east.create(probe, dryRun="All")["spec"].get("schedulingGates"), "the webhook")
@@ -173,7 +173,7 @@ class Estate(contextlib.ExitStack):
         flags = ("--webhook-address", address, "--webhook-url", url, "--insecure-registry", self.registry.host)
         self._add(self.east, "arch", arch_permissions(ArchOptions(webhook=hook)), *flags, lease="berth-arch")
 
-        needed = (*AUTOSCALER_PERMISSIONS, allow(Node, "create"), allow(Namespace, "get", names=[HOME]))
+        needed = (*AUTOSCALER_PERMISSIONS, *SANDBOX_PERMISSIONS)
         flags = ("--cloud-provider", "sandbox", "--nodegroups", groups, "--scaninterval", "1s")
         self._add(self.east, "autoscaler", needed, *flags, lease="berth-autoscaler", replicas=replicas)
 
