@@ -3,7 +3,7 @@ import pytest
 from berth.errors import InputError
 from berth.registry.config import Mirror, RegistryConfig, Rule, checked_scope
 from berth.registry.errors import RegistryError
-from berth.registry.reference import parse_reference
+from berth.registry.reference import DOCKER_HUB, DOCKER_HUB_API, parse_reference
 
 DIGEST = "@sha256:" + "ab" * 32
 
@@ -71,7 +71,7 @@ def test_where_an_image_is_asked_for(given, image, want):
 
 def test_docker_hub_has_its_api_at_another_host():
     (endpoint,) = config().endpoints(parse_reference("app"))
-    assert (endpoint.server.host, endpoint.name) == ("registry-1.docker.io", "docker.io/library/app")
+    assert (endpoint.server.host, endpoint.name) == (DOCKER_HUB_API, f"{DOCKER_HUB}/library/app")
 
 
 @pytest.mark.parametrize("text", ["", "https://r.test", "*.r.test/a", "a*.test", "r.test/a b", "me:hunter2@r.test"])

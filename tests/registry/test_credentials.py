@@ -7,6 +7,7 @@ from berth.errors import InputError
 from berth.registry.credentials import Credential, Keyring, parse_docker_config
 from berth.registry.errors import RegistryError
 from berth.registry.helpers import DockerLogin, Provider, ProviderPlugin, Variable
+from berth.registry.reference import DOCKER_HUB, DOCKER_HUB_INDEX
 from tests.support.registry import basic
 
 PLUGIN_API = "credentialprovider.kubelet.k8s.io/v1"
@@ -32,8 +33,8 @@ def matching(keys, name):
         ("r.test/team", "r.test/other/app", False),
         ("r.test/*", "r.test/app", False),
         ("[::1]:5000", "[::1]:5000/app", True),
-        ("https://index.docker.io/v1/", "docker.io/library/app", True),
-        ("https://index.docker.io/v1/", "r.test/app", False),
+        (f"https://{DOCKER_HUB_INDEX}/v1/", f"{DOCKER_HUB}/library/app", True),
+        (f"https://{DOCKER_HUB_INDEX}/v1/", "r.test/app", False),
     ],
 )
 def test_keys_match_as_for_the_kubelet(key, name, matches):
@@ -125,9 +126,9 @@ def login(folder, **config):
 
 
 async def test_a_login_serves_only_its_own_registry(tmp_path):
-    keys = ("https://index.docker.io/v1/", "r.test", "r.test/team")
+    keys = (f"https://{DOCKER_HUB_INDEX}/v1/", "r.test", "r.test/team")
     found = login(tmp_path, auths={key: {"username": key} for key in keys})
-    names = ("docker.io/library/app", "r.test/team/app", "r.test/team2/app", "r.test:5000/app")
+    names = (f"{DOCKER_HUB}/library/app", "r.test/team/app", "r.test/team2/app", "r.test:5000/app")
     users = [[each.username for each in await found.credentials(name)] for name in names]
     assert users == [[keys[0]], ["r.test/team", "r.test"], ["r.test"], []]
 

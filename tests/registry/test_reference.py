@@ -4,16 +4,16 @@ from hypothesis import strategies as st
 
 from berth.registry.addresses import is_link_local
 from berth.registry.errors import RegistryError
-from berth.registry.reference import parse_reference
+from berth.registry.reference import DOCKER_HUB, DOCKER_HUB_INDEX, parse_reference
 
 DIGEST = "sha256:" + "ab" * 32
 
 MEANINGS = {
-    "app": "docker.io/library/app:latest",
-    "docker.io/app": "docker.io/library/app:latest",
-    "index.docker.io/app": "docker.io/library/app:latest",
-    "team/app:1": "docker.io/team/app:1",
-    "localhost:5000": "docker.io/library/localhost:5000",
+    "app": f"{DOCKER_HUB}/library/app:latest",
+    f"{DOCKER_HUB}/app": f"{DOCKER_HUB}/library/app:latest",
+    f"{DOCKER_HUB_INDEX}/app": f"{DOCKER_HUB}/library/app:latest",
+    "team/app:1": f"{DOCKER_HUB}/team/app:1",
+    "localhost:5000": f"{DOCKER_HUB}/library/localhost:5000",
     "localhost/app": "localhost/app:latest",
     "Registry/app": "Registry/app:latest",
     "r.test:5000/app": "r.test:5000/app:latest",
