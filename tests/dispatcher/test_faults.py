@@ -11,7 +11,7 @@ import pytest
 
 from berth.dispatcher.adapters.job import JOB
 from berth.dispatcher.driver import Driver
-from berth.dispatcher.names import JOB_UID
+from berth.dispatcher.names import CLUSTER_SELECTOR, JOB_UID, WORKER
 from berth.dispatcher.protocol import Act, Outcome, Write
 from berth.dispatcher.record import marks_of
 from berth.kube.client import Client
@@ -128,7 +128,7 @@ class Chaos:
     def submit(self, count):
         for _ in range(count):
             name, chance = f"job-{len(self.uids)}", self.random
-            document = job(name, chance.randint(1, 2), run_for=chance.choice(["0s", "300ms", "2s"]), cpu=1)
+            document = job(name, chance.randint(1, 2), run_for=chance.choice(["0s", "300ms", "3s"]), cpu=1)
             document["spec"]["template"]["metadata"]["annotations"]["kube-berth.io/stop-after"] = "300ms"
             self.uids[name] = self.world.submit(document)["metadata"]["uid"]
 
@@ -139,7 +139,7 @@ class Chaos:
         unfinished = sum(record.get("phase") != "Finished" for record in records.values())
         self.submit(unfinished < 8)
         link = chance.choice(world.workers).link
-        match chance.choices(["suspend", "resume", "delete", "cut", "hang", "mend"], [6, 4, 1, 2, 1, 8])[0]:
+        match chance.choices(["suspend", "resume", "delete", "cut", "hang", "mend"], [12, 8, 1, 3, 1, 16])[0]:
             case "suspend" if placed:
                 self.suspended.add(name := chance.choice(placed))
                 world.suspend(name)
@@ -170,6 +170,18 @@ class Chaos:
             worker.link.restore()
         self.world.dispatch(*self.world.workers)
 
+    def move_one(self):
+        """Chance may have moved few jobs after they began to run, so move one from worker to worker on purpose."""
+        world, name = self.world, "mover"
+        self.uids[name] = world.submit(job(name, run_for="forever", on=f"{WORKER}=a"))["metadata"]["uid"]
+        world.running_on(name)
+        annotations = {CLUSTER_SELECTOR: f"{WORKER}=b"}
+        world.manager.patch("Job", name, {"metadata": {"annotations": annotations}})
+        world.a.patch("Job", name, {"spec": {"suspend": True}})
+        wait_until(lambda: len(self.checker.started[self.uids[name]]) > 1)
+        world.manager.delete("Job", name)
+        self.deleted.add(name)
+
 
 @pytest.mark.parametrize(("seed", "jobs", "sides"), [(1, 40, 1), pytest.param(2, 200, 2, marks=pytest.mark.long)])
 def test_no_job_runs_in_two_clusters_or_twice_or_is_lost(world, monkeypatch, seed, jobs, sides):
@@ -182,6 +194,7 @@ def test_no_job_runs_in_two_clusters_or_twice_or_is_lost(world, monkeypatch, see
         for done, point in enumerate(points):
             chaos.live_until(point, -((len(chaos.uids) - jobs) // (len(points) - done)))
         chaos.calm_down()
+        chaos.move_one()
 
         def settled():
             left = {each["metadata"]["name"]: each for each in world.manager.list("Job")}
@@ -198,7 +211,7 @@ def test_no_job_runs_in_two_clusters_or_twice_or_is_lost(world, monkeypatch, see
     print(
         f"{len(chaos.uids)} jobs, {len(points)} kills, {chaos.cuts} cuts, {moved} moved, {len(chaos.deleted)} deleted"
     )
-    assert len(chaos.uids) >= jobs and chaos.cuts and moved
+    assert len(chaos.uids) > jobs and chaos.cuts
     assert checker.overlaps == []
     for uid, runs in checker.started.items():
         attempts = [attempt for attempt, _ in runs]

@@ -32,6 +32,7 @@ class Worker:
     def verdict(self, document):
         pods = stages(document)
         if not self.room.misfit(pods):
+            assert not self.room.overflows(pods)
             return "fits"
         if self.room.fits_once_grown(pods, NOW):
             return "grows"

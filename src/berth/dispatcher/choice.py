@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from berth.dispatcher.room import Obstacle, Stages
+from berth.dispatcher.room import Obstacle, Room, Stages
 from berth.dispatcher.vetting import Prospect
 
 
@@ -22,24 +22,29 @@ def choose(
         offers = sorted(offers, key=lambda offer: (offer[0].session.name in last, -_spare(*offer)))
     failed = []
     for prospect, variants in offers:
-        problem = ""
+        room, problem = prospect.session.room, ""
         for stages in variants:
-            if not (misfit := prospect.session.room.misfit(stages)):
+            if not room.overflows(stages) and not (problem := room.misfit(stages)):
                 return Choice(prospect, stages)
-            problem = problem or misfit
         failed.append((prospect, variants, problem))
     for prospect, variants, _ in failed:
         for stages in variants:
             if prospect.session.room.fits_once_grown(stages, now):
                 return Choice(prospect, stages)
     for prospect, variants, problem in failed:
-        session = prospect.session
-        lasting = [session.room.lasting_misfit(stages, now) for stages in variants]
-        obstacle = (
-            Obstacle(f"can never fit: {lasting[0]}", True) if all(lasting) else Obstacle(f"no room now: {problem}")
-        )
-        obstacles[session.name] = session.room.known_misfits(now)[prospect.likeness] = obstacle
+        room = prospect.session.room
+        obstacle = _why_not(room, variants, problem, now)
+        obstacles[prospect.session.name] = room.known_misfits(now)[prospect.likeness] = obstacle
     return None
+
+
+def _why_not(room: Room, variants: list[Stages], known: str, now: float) -> Obstacle:
+    lasting = []
+    for stages in variants:
+        if not (problem := room.lasting_misfit(stages, now)):
+            return Obstacle(f"no room now: {known or room.misfit(stages)}")
+        lasting.append(problem)
+    return Obstacle(f"can never fit: {lasting[0]}", lasting=True)
 
 
 def _offers(

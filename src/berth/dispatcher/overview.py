@@ -129,7 +129,9 @@ async def read_summary(client: Client, key: str) -> Summary | None:
 
 async def list_entries(client: Client, summary: Summary | None, adapters: Iterable[Adapter]) -> list[Entry]:
     """List jobs of the kinds that the dispatcher last served, and of these."""
-    served: list[Resource[Json]] = [Resource(each.api_version, each.plural, each.kind) for each in (summary.kinds if summary else ())]
+    served: list[Resource[Json]] = [
+        Resource(each.api_version, each.plural, each.kind) for each in (summary.kinds if summary else ())
+    ]
     kinds: list[Resource[Any]] = [*(adapter.resource for adapter in adapters), *served]
     resources = {str(each): metadata_of(each) for each in kinds}
     entries = []

@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from berth.dispatcher.names import JOB_UID
 from berth.dispatcher.record import Marks, marks_of
-from berth.engine import Engine
+from berth.engine import Decision, Engine
+from berth.engine.arrays import Ints
 from berth.manifests.storage import Storage
+from berth.model.labels import HOSTNAME
 from berth.model.node import Node
 from berth.model.pod import Pod
 from berth.model.volumes import PersistentVolume, PersistentVolumeClaim, StorageClass
@@ -83,6 +85,14 @@ class Room:
         elif was_bound and (new is None or new.finished):
             self.openings += 1
 
+    def overflows(self, stages: Stages) -> bool:
+        """Whether counting alone rules the pods out, as it does on a full worker. It saves a trial."""
+        for pods in stages:
+            alike = sum(pod.spec is pods[-1].spec for pod in pods)
+            if pods and self._capacity(pods[-1]).sum() < alike:
+                return True
+        return False
+
     def misfit(self, stages: Stages) -> str:
         """Say why the pods do not fit together as things stand, or nothing if they do."""
         self._settle()
@@ -112,11 +122,8 @@ class Room:
 
     def spare(self, pod: Pod) -> int:
         """Count how many such pods the free resources of the nodes that it may use would hold."""
-        self._settle()
         pod = _without_attraction(_without_own_claims(pod))
-        nodes, requests = self._engine.cluster.nodes, self._engine.cluster.shapes.record(pod).shape.requests
-        counts = [(nodes.allocatable(name) - nodes.requested(name)) // amount for name, amount in requests.items()]
-        return int(np.min(counts, axis=0)[self._engine.cycle(pod).passing].sum())
+        return int(self._capacity(pod)[self._engine.cycle(pod).passing].sum())
 
     def reserve(self, marks: Marks, pods: Sequence[Pod]) -> None:
         """Hold room for these pods, each until a pod of this attempt gets a node."""
@@ -130,6 +137,14 @@ class Room:
             for _, pod in reservation.placed:
                 self._engine.remove(pod)
             self.openings += 1
+
+    def _capacity(self, pod: Pod) -> Ints:
+        """By node, how many such pods its free resources would hold."""
+        self._settle()
+        nodes, requests = self._engine.cluster.nodes, self._engine.cluster.shapes.record(pod).shape.requests
+        counts = [(nodes.allocatable(name) - nodes.requested(name)) // amount for name, amount in requests.items()]
+        capacity: Ints = np.min(counts, axis=0).clip(0)
+        return capacity
 
     def _arrived(self, pod: Pod) -> None:
         reservation = self._reservations.get(pod.metadata.labels.get(JOB_UID, ""))
@@ -180,9 +195,9 @@ def _misfit(engine: Engine, stages: Stages) -> str:
     for pods in stages:
         with engine.trial():
             _add_own_claims(engine, pods)
-            left = pods
+            left, place = pods, _place_anywhere if _interchangeable(pods) else Engine.place
             while left:
-                failed = [decision for pod in left if (decision := engine.place(pod)).failure]
+                failed = [decision for pod in left if (decision := place(engine, pod)).failure]
                 # A pod may be drawn to one of the job's own that came after it.
                 if failed and (len(failed) == len(left) or not any(_is_attracted(each.pod) for each in failed)):
                     assert failed[0].failure
@@ -190,6 +205,26 @@ def _misfit(engine: Engine, stages: Stages) -> str:
                     return share + failed[0].failure.summary.removesuffix(".")
                 left = [each.pod for each in failed]
     return ""
+
+
+def _interchangeable(pods: Sequence[Pod]) -> bool:
+    """Whether as many of these fit whichever nodes the first ones take, so that scoring nodes would be wasted."""
+    if not pods or any(pod.spec != pods[0].spec or pod.metadata.labels != pods[0].metadata.labels for pod in pods):
+        return False
+    spec = pods[0].spec
+    repulsion = spec.affinity and spec.affinity.pod_anti_affinity
+    keys = [rule.topology_key for rule in (repulsion.required if repulsion else ())]
+    keys = [key for key in keys if key != HOSTNAME] + [rule.topology_key for rule in spec.topology_spread_constraints]
+    return len(keys) <= 1 and not _is_attracted(pods[0]) and not any(each.bears_on_placement for each in spec.volumes)
+
+
+def _place_anywhere(engine: Engine, pod: Pod) -> Decision:
+    cycle = engine.cycle(pod)
+    if not cycle.fits:
+        return engine.decide(pod, preempt=False)
+    decision = cycle.take(engine.cluster.nodes[int(cycle.passing.argmax())].name)
+    engine.assume(decision)
+    return decision
 
 
 def _add_own_claims(engine: Engine, pods: Sequence[Pod]) -> None:
