@@ -1,7 +1,9 @@
 """The client, informers, events and the Lease, on one real API server."""
 
 import asyncio
+import gc
 import threading
+import weakref
 
 import aiohttp
 import pytest
@@ -300,6 +302,23 @@ class TestService:
         with pytest.raises(NotLeader):
             await terms[0].client.create(Pod, pod("late", namespace=namespace))
         await terms[1].client.create(Pod, pod("late", namespace=namespace))
+
+    async def test_a_deposed_leader_frees_what_its_term_held(self, plane, api, namespace, background):
+        caches = []
+
+        async def control(context):
+            pods = context.informer(Pod)
+            pods.on_change(lambda old, new: len(pods))  # A cycle, as every part makes.
+            await context.synced()
+            caches.append(weakref.ref(pods))
+            await asyncio.Event().wait()
+
+        gc.unfreeze()  # As in a new process.
+        service = Service("part", find_cluster(plane.kubeconfig), lease=lease(namespace))
+        background(service.run(lambda context: context.lead(control)))
+        await until(lambda: caches)
+        api.patch("Lease", "leader", {"spec": {"holderIdentity": "x", "leaseDurationSeconds": 3600}}, namespace)
+        await until(lambda: caches[0]() is None, timeout=30)
 
     async def test_serves_health_and_added_routes(self, plane, background):
         address, problem = f"127.0.0.1:{free_port()}", ["warming up"]

@@ -235,7 +235,8 @@ def claim(scene, provisioner):
     return [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
 
 
-def test_a_claim_is_bound_to_a_local_volume_before_its_pod(scene, see):
+def test_a_claim_is_bound_to_a_local_volume_before_its_pod(scene, see, scheduler):
+    errors = scheduler.metric("scheduler_schedule_attempts_total", result="error")
     see(node("a"), node("b"))
     scene.pod("db", volumes=claim(scene, "kubernetes.io/no-provisioner"))
     scene.refusal("db", "didn't find available persistent volumes")
@@ -245,7 +246,7 @@ def test_a_claim_is_bound_to_a_local_volume_before_its_pod(scene, see):
     scene.api.create({"apiVersion": "v1", "kind": "PersistentVolume", **named("disk"), "spec": spec})
     assert scene.node_of("db") == "b"
     assert scene.get("data", "PersistentVolumeClaim")["spec"]["volumeName"] == "disk"
-    assert not [each for each in scene.api.list("Event", scene.namespace) if "Error" in each["message"]]
+    assert scheduler.metric("scheduler_schedule_attempts_total", result="error") == errors
 
 
 def test_a_claim_is_provisioned_before_its_pod_even_if_the_first_try_fails(scene, see, plane):

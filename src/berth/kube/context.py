@@ -108,7 +108,7 @@ class Context:
         for informer in self._informers:
             await informer.wait_synced()
         if not gc.get_freeze_count():
-            # Spares the collector what the process starts with. Only once: a frozen cycle is never freed.
+            # Spares the collector what the process starts with. Only once: a frozen cycle is not freed.
             gc.freeze()
         self._started = True
 
@@ -151,10 +151,15 @@ class Context:
             problems = term._summary
             return await term.run(work)
         leading, side = LEADING.labels(settings.name), self._shared.side
+        lost = False
         while True:
             candidate = Candidate(client, settings)
             term = self._child(self._client, candidate.check)
             problems = _standing(candidate, settings)
+            if lost:
+                # The last term's caches are cycles, perhaps frozen ones, and an idle standby would never free them.
+                gc.unfreeze()
+                gc.collect()
             lost = False
             try:
                 await side.run(candidate.acquire())
