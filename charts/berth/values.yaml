@@ -44,7 +44,7 @@ registry:
   # NAMESPACE/NAME of a ConfigMap of authorities by registry.
   certificates: ""
 
-# A value that stands for a file takes the file's content as YAML, or as text from --set-file.
+# A value that stands for a file takes the file's content as YAML, or as UTF-8 text from --set-file.
 
 scheduler:
   enabled: false
