@@ -80,6 +80,8 @@ dispatcher:
   # Further kinds of job: the `kinds` list of the file for --kinds.
   kinds: []
   inspectImages: false
+  # A KubeSchedulerConfiguration, if the workers' scheduler has settings or plugins of its own.
+  schedulerConfig: null
   # A group file by worker's name, so that nodes which a worker could add count.
   workerNodeGroups: {}
   # Set managedBy on jobs in the dispatcher's Kueue queues.

@@ -7,6 +7,7 @@ import pytest
 from berth.dispatcher.names import OWN_NAME, PREFERENCE, WORKER
 from berth.dispatcher.permissions import removal_permissions
 from berth.dispatcher.protocol import Limits
+from berth.engine.config import API_VERSION, KIND, parse_config
 from tests.dispatcher.clusters import HOME, QUICK
 from tests.dispatcher.documents import job
 from tests.support.processes import run_berth
@@ -70,6 +71,18 @@ def test_a_swapped_link_is_followed_and_another_cluster_is_not_taken_for_the_old
     assert (a.names(), b.names()) == (["one"], ["two"])
     point_at(a)
     assert world.message("one", "reachable again") and world.record("one")["attempt"] == 1
+
+
+def test_pods_are_tried_by_the_given_scheduler_configuration(world):
+    _, a, b = world.clusters
+    a.add_nodes(), b.add_nodes(labels={"pool": "batch"})
+    term = {"matchExpressions": [{"key": "pool", "operator": "Exists"}]}
+    added = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    profile = {"pluginConfig": [{"name": "NodeAffinity", "args": {"addedAffinity": added}}]}
+    config = parse_config({"apiVersion": API_VERSION, "kind": KIND, "profiles": [profile]})
+    world.dispatch(a, b, scheduler_config=config)
+    world.submit(job("one"))
+    assert world.finished_on("one") == "b"
 
 
 def test_a_hung_worker_delays_no_other(world):
@@ -204,8 +217,9 @@ def test_finalizers_can_be_removed_once_the_dispatcher_has_stopped_and_a_new_one
     [
         (["--worker", "a"], "--worker: 'a' is not NAME=KUBECONFIG"),
         (["--worker", "a=absent"], "absent: No such file"),
+        (["--scheduler-config", "absent.yaml"], "absent.yaml"),
         (["--origin", "no spaces"], "--origin: 'no spaces' is not a valid label value"),
-        (["--kubeconfig", "other", "declare-dead", "a"], "flags go after `declare-dead`"),
+        (["--kubeconfig", "other", "declare-dead", "a"], "write the flags after `declare-dead`"),
     ],
 )
 def test_bad_flags(arguments, problem):

@@ -29,6 +29,9 @@
 {{- if $own.kinds }}
 - --kinds=/etc/berth/kinds.yaml
 {{- end }}
+{{- if $own.schedulerConfig }}
+- --scheduler-config=/etc/berth/scheduler.yaml
+{{- end }}
 {{- range $worker, $_ := $own.workerNodeGroups }}
 - --worker-nodegroups={{ $worker }}=/etc/berth/nodegroups-{{ $worker }}.yaml
 {{- end }}
@@ -63,6 +66,7 @@ namespaceSelector: {}
 {{- if .enabled }}
 {{- $files := dict }}
 {{- with .kinds }}{{ $_ := set $files "kinds.yaml" (dict "version" 1 "kinds" .) }}{{ end }}
+{{- with .schedulerConfig }}{{ $_ := set $files "scheduler.yaml" . }}{{ end }}
 {{- range $worker, $groups := .workerNodeGroups }}{{ $_ := set $files (printf "nodegroups-%s.yaml" $worker) $groups }}{{ end }}
 {{- $ports := dict "metrics" 8080 }}
 {{- if .webhook }}

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from berth.cli.audit import audit
-from berth.cli.flags import ClusterFlags, duration_option, new_app, with_flags
+from berth.cli.flags import ClusterFlags, defers_to_subcommand, duration_option, new_app, with_flags
 from berth.cli.registry_flags import ClusterRegistryFlags
 from berth.cli.service import LeaseFlags, ServiceFlags
 from berth.cli.webhook_flags import WebhookFlags
 from berth.errors import InputError
-from berth.report.text import counted, printable
+from berth.text import counted, printable
 
 if TYPE_CHECKING:
     from berth.arch.service import ArchOptions
+    from berth.kube.client import Client
 
 app = new_app()
 
@@ -72,12 +73,7 @@ def arch(invocation: typer.Context, flags: ArchFlags, service: ServiceFlags, lea
     A webhook gates each new pod. A controller then reads the pod's images, adds the node affinity for the
     architectures that they share, and removes the gate.
     """
-    if command := invocation.invoked_subcommand:
-        # Passing over a --kubeconfig here would aim the subcommand at another cluster.
-        if any(
-            getattr(invocation.get_parameter_source(name), "name", "") == "COMMANDLINE" for name in invocation.params
-        ):
-            raise InputError(f"write the flags after `{command}`")
+    if defers_to_subcommand(invocation):
         return
     from berth.arch.service import run
 
@@ -99,20 +95,12 @@ def ungate(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the gated pods, and change nothing.")] = False,
 ) -> None:
     """Free every gated pod, for uninstalling. Exits 1 if any is left."""
-    import asyncio
-
     from berth.arch import ungate as gates
-    from berth.kube.client import Client
-    from berth.kube.kubeconfig import find_cluster
 
-    async def work() -> gates.Ungated:
-        async with Client(find_cluster(cluster.kubeconfig, cluster.context), name="berth-arch") as client:
-            print(f"Reading {printable(str(client.connection))}", file=sys.stderr)
-            return (
-                gates.Ungated(await gates.gated_pods(client)) if dry_run else await gates.ungate(client, remove_webhook)
-            )
+    async def work(client: "Client") -> gates.Ungated:
+        return gates.Ungated(await gates.gated_pods(client)) if dry_run else await gates.ungate(client, remove_webhook)
 
-    result = asyncio.run(work())
+    result = cluster.run("arch", work)
     for key in sorted(result.freed):
         print(key)
     print(f"{'Would free' if dry_run else 'Freed'} {counted(len(result.freed), 'pod')}.")

@@ -3,20 +3,21 @@
 import dataclasses
 import enum
 import re
-import sys
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from berth.cli.flags import ClusterFlags, duration_option, new_app, with_flags
+from berth.cli.flags import ClusterFlags, defers_to_subcommand, duration_option, new_app, with_flags
+from berth.cli.printing import Output, OutputFlag, print_json, print_table, warn
 from berth.cli.registry_flags import ClusterRegistryFlags
 from berth.cli.service import LeaseFlags, ServiceFlags
 from berth.cli.webhook_flags import WebhookFlags
 from berth.dispatcher.names import OWN_NAME, STOCK_NAME
 from berth.errors import InputError
-from berth.report.text import counted, printable
+from berth.model.labels import VALUE as LABEL_VALUE
+from berth.text import counted, printable
 
 if TYPE_CHECKING:
     from berth.dispatcher.overview import Entry, Summary
@@ -24,12 +25,9 @@ if TYPE_CHECKING:
     from berth.kube.client import Client
     from berth.nodegroups.group import NodeGroup
 
-T = TypeVar("T")
-
 app = new_app()
 
 _DEFAULT_NAME = "berth-dispatcher"
-_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 
 Kinds = Annotated[str | None, typer.Option(metavar="FILE", help="Further kinds of job, besides Job and JobSet.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
@@ -38,11 +36,6 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done,
 class Choose(enum.StrEnum):
     PREFERENCE = "preference"
     MOST_ROOM = "most-room"
-
-
-class Output(enum.StrEnum):
-    TABLE = "table"
-    JSON = "json"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,7 +85,7 @@ class WorkerFlags:
         for name, path in _named(self.worker_nodegroups, "--worker-nodegroups", "FILE").items():
             file = read_groups(path)
             for warning in file.warnings:
-                _warn(warning)
+                warn(warning)
             yield name, file.groups
 
 
@@ -109,6 +102,9 @@ class DispatchFlags:
         bool,
         typer.Option("--inspect-images", help="Read images' architectures, and count only nodes that can run them."),
     ] = False
+    scheduler_config: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The KubeSchedulerConfiguration by which pods are tried.")
+    ] = None
     scheduling_timeout: Annotated[
         float, duration_option(help="Dispatch a job again if none of its pods has a node after this long. 0: never.")
     ] = 600.0
@@ -139,8 +135,9 @@ class DispatchFlags:
         from berth.dispatcher.adapters.config import load_adapters
         from berth.dispatcher.protocol import Limits
         from berth.dispatcher.settings import Settings
+        from berth.manifests.scheduler_config import read_scheduler_config
 
-        if not _LABEL_VALUE.fullmatch(self.origin):
+        if not LABEL_VALUE.fullmatch(self.origin):
             raise InputError(f"{self.origin!r} is not a valid label value", field="--origin")
         if not self.controller_name:
             raise InputError("must not be empty", field="--controller-name")
@@ -154,6 +151,7 @@ class DispatchFlags:
             worker_labels=self.workers.labels(),
             node_groups=dict(self.workers.node_groups()),
             adapters=load_adapters(self.kinds),
+            scheduler_config=read_scheduler_config(self.scheduler_config),
             most_room=self.choose is Choose.MOST_ROOM,
             registry=self.registry.options() if self.inspect_images else None,
             webhook=self.webhook_flags.options("dispatcher") if self.webhook else None,
@@ -190,19 +188,6 @@ class InstanceFlags:
     def key(self) -> str:
         return _lease_key(self.lease_namespace, self.lease_name)
 
-    def run(self, work: Callable[["Client"], Awaitable[T]]) -> T:
-        import asyncio
-
-        from berth.kube.client import Client
-        from berth.kube.kubeconfig import find_cluster
-
-        async def connected() -> T:
-            async with Client(find_cluster(self.cluster.kubeconfig, self.cluster.context)) as client:
-                print(printable(f"Manager: {client.connection}"), file=sys.stderr)
-                return await work(client)
-
-        return asyncio.run(connected())
-
     async def read(self, client: "Client") -> tuple["Summary | None", list["Entry"]]:
         from berth.dispatcher.adapters.config import load_adapters
         from berth.dispatcher.overview import list_entries, read_summary
@@ -219,21 +204,18 @@ def dispatcher(call: typer.Context, flags: DispatchFlags, service: ServiceFlags,
     Without a command, this runs the dispatcher. It serves Jobs with managedBy: kube-berth.io/dispatcher, and Kueue's
     AdmissionChecks with that controllerName.
     """
-    if call.invoked_subcommand is None:
+    if not defers_to_subcommand(call):
         from berth.dispatcher.service import run
 
         settings = flags.settings(_lease_key(lease.lease_namespace, lease.lease_name or _DEFAULT_NAME))
         service.build("dispatcher", lease).serve(partial(run, settings))
-    elif any((source := call.get_parameter_source(name)) and source.name == "COMMANDLINE" for name in call.params):
-        # A --kubeconfig that was passed over would send the command to another cluster.
-        raise InputError(f"flags go after `{call.invoked_subcommand}`")
 
 
 @app.command()
 @with_flags(environment=True)
 def status(
     instance: InstanceFlags,
-    output: Annotated[Output, typer.Option("--output", "-o", help="The form of the answer.")] = Output.TABLE,
+    output: OutputFlag = Output.TABLE,
     finished: Annotated[bool, typer.Option("--finished", help="List finished jobs too.")] = False,
 ) -> None:
     """Show the workers, and where each job is or why it waits."""
@@ -241,20 +223,20 @@ def status(
 
     from berth.dispatcher.overview import JobRow, overview
 
-    summary, entries = instance.run(instance.read)
+    summary, entries = instance.cluster.run("dispatcher", instance.read)
     if summary is None:
-        _warn(f"no dispatcher has reported in ConfigMap {instance.key}; name its namespace with -n")
+        warn(f"no dispatcher has reported in ConfigMap {instance.key}; name its namespace with -n")
     elif not summary.current:
-        _warn(f"the dispatcher last reported at {summary.updated}, and may not be running")
+        warn(f"the dispatcher last reported at {summary.updated}, and may not be running")
     found = overview(summary, entries, finished=finished)
     if output is Output.JSON:
-        print(msgspec.json.format(msgspec.json.encode(found)).decode())
+        print_json(found)
         return
     workers = [(each.name, each.state, each.since, str(each.jobs), each.message) for each in found.workers]
-    _print_table(("WORKER", "STATE", "SINCE", "JOBS", "MESSAGE"), workers)
+    print_table(("WORKER", "STATE", "SINCE", "JOBS", "MESSAGE"), workers)
     print()
     jobs = [tuple(str(value or "-") for value in msgspec.structs.astuple(each)) for each in found.jobs]
-    _print_table(tuple(name.upper() for name in JobRow.__struct_fields__), jobs)
+    print_table(tuple(name.upper() for name in JobRow.__struct_fields__), jobs)
 
 
 @app.command("declare-dead")
@@ -270,7 +252,7 @@ def declare_dead(
     async def work(client: "Client") -> list["Entry"]:
         return await overview.declare_dead(client, name, *await instance.read(client), dry_run=dry_run)
 
-    entries = instance.run(work)
+    entries = instance.cluster.run("dispatcher", work)
     for entry in entries:
         print(printable(str(entry)))
     verb = "would be" if dry_run else "will be"
@@ -303,14 +285,14 @@ def remove_finalizers(
                 print(printable(f"{entry}: {entry.whereabouts}"), flush=True)
         print(f"{'Would remove' if dry_run else 'Removed'} the finalizer from {counted(done, 'job')}.")
 
-    instance.run(work)
+    instance.cluster.run("dispatcher", work)
 
 
 def _named(entries: list[str] | None, flag: str, what: str) -> dict[str, str]:
     found: dict[str, str] = {}
     for entry in entries or ():
         name, _, value = entry.partition("=")
-        if not value or not _LABEL_VALUE.fullmatch(name):
+        if not value or not LABEL_VALUE.fullmatch(name):
             raise InputError(f"{entry!r} is not NAME={what}, with a name that could be a label's value", field=flag)
         if name in found:
             raise InputError(f"{name} is given twice", field=flag)
@@ -319,17 +301,6 @@ def _named(entries: list[str] | None, flag: str, what: str) -> dict[str, str]:
 
 
 def _lease_key(namespace: str | None, name: str) -> str:
-    from berth.kube.kubeconfig import own_namespace
+    from berth.kube.kubeconfig import home_namespace
 
-    return f"{namespace or own_namespace() or 'kube-system'}/{name}"
-
-
-def _warn(text: str) -> None:
-    print(f"warning: {printable(text)}", file=sys.stderr)
-
-
-def _print_table(header: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> None:
-    table = [tuple(map(printable, row)) for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        print("   ".join(map(str.ljust, row, widths)).rstrip())
+    return f"{home_namespace(namespace)}/{name}"

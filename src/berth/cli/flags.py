@@ -3,14 +3,21 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterator
-from typing import Annotated, Any, get_args
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
 
 import typer
 from typer.models import OptionInfo
 
 from berth.errors import InputError
 from berth.model.duration import seconds
+from berth.text import printable
+
+if TYPE_CHECKING:
+    from berth.kube.client import Client
+
+T = TypeVar("T")
 
 
 def new_app() -> typer.Typer:
@@ -59,6 +66,28 @@ class ClusterFlags:
         str | None, typer.Option(metavar="FILE", help="The kubeconfig. Default: as kubectl, then in-cluster.")
     ] = None
     context: Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig's context.")] = None
+
+    def run(self, part: str, work: "Callable[[Client], Awaitable[T]]") -> T:
+        """Say which cluster this is, and do one piece of work there as `berth-PART`."""
+        import asyncio
+
+        from berth.kube.client import Client
+        from berth.kube.kubeconfig import find_cluster
+
+        async def connected() -> T:
+            async with Client(find_cluster(self.kubeconfig, self.context), name=f"berth-{part}") as client:
+                print(f"Cluster: {printable(str(client.connection))}", file=sys.stderr)
+                return await work(client)
+
+        return asyncio.run(connected())
+
+
+def defers_to_subcommand(call: typer.Context) -> bool:
+    """For a command that also has subcommands. A --kubeconfig passed over would aim one at another cluster."""
+    sources = (call.get_parameter_source(name) for name in call.params)
+    if call.invoked_subcommand and any(source and source.name == "COMMANDLINE" for source in sources):
+        raise InputError(f"write the flags after `{call.invoked_subcommand}`")
+    return call.invoked_subcommand is not None
 
 
 def _flatten(function: Callable[..., Any]) -> Iterator[inspect.Parameter]:

@@ -1,11 +1,12 @@
 """`berth image`."""
 
 import json
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from berth.cli.flags import new_app, with_flags
+from berth.cli.printing import Output, OutputFlag
 from berth.cli.registry_flags import RegistryFlags
 from berth.errors import BerthError
 
@@ -21,7 +22,7 @@ def image(
     reference: Annotated[str, typer.Argument(metavar="REF", help="The image, as a pod would name it.")],
     registry: RegistryFlags,
     os: Annotated[str, typer.Option("--os", metavar="OS", help="The nodes' operating system.")] = "linux",
-    output: Annotated[Literal["table", "json"], typer.Option("--output", "-o", help="The format.")] = "table",
+    output: OutputFlag = Output.TABLE,
 ) -> None:
     """Show the platforms of an image. Uses your Docker login and credential helpers."""
     from berth.registry.reference import parse_reference
@@ -31,7 +32,7 @@ def image(
     found = read_images([reference], registry.options())[reference]
     if isinstance(found, BerthError):
         raise BerthError(f"cannot read {name}: {found}")
-    print(_as_json(name, found, os) if output == "json" else _as_table(name, found, os))
+    print(_as_json(name, found, os) if output is Output.JSON else _as_table(name, found, os))
 
 
 def _as_json(name: str, found: "Image", os: str) -> str:

@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperGroup
 
 from berth.errors import BerthError
-from berth.report.text import printable
+from berth.text import printable
 
 COMMANDS = (
     "plan",

@@ -1,25 +1,20 @@
 """`berth patcher`."""
 
-import enum
-import sys
-from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from berth.cli.flags import ClusterFlags, duration_option, new_app, with_flags
 from berth.cli.patcher_flags import AgentFlags, HostFlags, InstallationFlags, RootFolder, SecondaryFlags
+from berth.cli.printing import Output, OutputFlag, print_json, print_table, warn
 from berth.cli.service import LeaseFlags, ServiceFlags
 from berth.errors import InputError
 from berth.patcher.layouts import LAYOUTS, OPENSHIFT, check_platform
-from berth.report.text import printable
+from berth.text import printable
 
 if TYPE_CHECKING:
-    from berth.kube.client import Client
     from berth.patcher.host import Change, Host
-
-T = TypeVar("T")
 
 app = new_app()
 
@@ -33,11 +28,6 @@ Namespace = Annotated[
     ),
 ]
 Interval = Annotated[float, duration_option(help="How often to look at the cluster and the manifests.")]
-
-
-class Output(enum.StrEnum):
-    TABLE = "table"
-    JSON = "json"
 
 
 @app.callback(no_args_is_help=True)
@@ -60,8 +50,7 @@ def apply(wanted: InstallationFlags, where: HostFlags) -> None:
         raise typer.Exit(1)
     for extender in installation.entries:
         if extender.filter_verb and not extender.ignorable and not extender.managed_resources:
-            warning = f"{extender.name} is not ignorable: while it is down, no pod is placed, not even its own"
-            print(f"warning: {printable(warning)}", file=sys.stderr)
+            warn(f"{extender.name} is not ignorable: while it is down, no pod is placed, not even its own")
     _carry_out(host, host.plan_apply(installation), where.dry_run, "Patched", "is already patched")
 
 
@@ -147,16 +136,14 @@ def agent(
 def status(
     cluster: ClusterFlags,
     namespace: Namespace = None,
-    output: Annotated[Output, typer.Option("--output", "-o", help="The form of the answer.")] = Output.TABLE,
+    output: OutputFlag = Output.TABLE,
 ) -> None:
     """Show which schedulers run with the present configuration. Exit with 1 unless all do."""
-    import msgspec
-
     from berth.patcher.status import read_status
 
-    found = _with_client(cluster, lambda client: read_status(client, _home(namespace)))
+    found = cluster.run("patcher", lambda client: read_status(client, _home(namespace)))
     if output is Output.JSON:
-        print(msgspec.json.format(msgspec.json.encode(found)).decode())
+        print_json(found)
     else:
         print(printable(f"Wanted: {found.wanted}{f' ({found.platform})' if found.platform else ''}"))
         if found.problem:
@@ -165,10 +152,8 @@ def status(
             (each.node, each.scheduler or "-", str(each.restarted).lower(), each.state, each.message)
             for each in found.nodes
         ]
-        table = [("NODE", "SCHEDULER", "RESTARTED", "STATE", "MESSAGE"), *rows] if rows else []
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        for row in table:
-            print(printable("   ".join(map(str.ljust, row, widths)).rstrip()))
+        if rows:
+            print_table(("NODE", "SCHEDULER", "RESTARTED", "STATE", "MESSAGE"), rows)
     raise typer.Exit(0 if found.ready else 1)
 
 
@@ -193,7 +178,7 @@ def uninstall(
         print(f"Waiting: {printable(left)}", flush=True)
 
     home = _home(namespace)
-    _with_client(cluster, lambda client: removal.uninstall(client, home, owner=owner or "", timeout=timeout, say=say))
+    cluster.run("patcher", lambda client: removal.uninstall(client, home, owner=owner or "", timeout=timeout, say=say))
     print(printable(f"Uninstalled. To patch again, first delete ConfigMap {home}/berth-patcher."))
 
 
@@ -215,20 +200,6 @@ def _check_interval(interval: float) -> None:
 
 
 def _home(namespace: str | None) -> str:
-    from berth.kube.kubeconfig import own_namespace
+    from berth.kube.kubeconfig import home_namespace
 
-    return namespace or own_namespace() or "kube-system"
-
-
-def _with_client(cluster: ClusterFlags, work: "Callable[[Client], Awaitable[T]]") -> T:
-    import asyncio
-
-    from berth.kube.client import Client
-    from berth.kube.kubeconfig import find_cluster
-
-    async def run() -> T:
-        async with Client(find_cluster(cluster.kubeconfig, cluster.context), name="berth-patcher") as client:
-            print(f"Cluster: {printable(str(client.connection))}", file=sys.stderr)
-            return await work(client)
-
-    return asyncio.run(run())
+    return home_namespace(namespace)

@@ -13,7 +13,7 @@ import typer
 from berth.cli.flags import ClusterFlags
 from berth.cli.progress import progress_bar
 from berth.cli.registry_flags import RegistryFlags
-from berth.report.text import printable
+from berth.text import printable
 
 if TYPE_CHECKING:
     from berth.report.blocks import Document, Report

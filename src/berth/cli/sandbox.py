@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import re
 import shlex
 import signal
 import sys
@@ -13,8 +12,9 @@ import typer
 
 from berth.cli.flags import new_app, with_flags
 from berth.errors import BerthError, InputError
+from berth.model.labels import VALUE as LABEL_VALUE
 from berth.model.quantity import milli
-from berth.report.text import counted, printable
+from berth.text import counted, printable
 
 if TYPE_CHECKING:
     from berth.sandbox.sandbox import Running
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 app = new_app()
 
 _MOST_NODES = 10_000
-_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,13 +68,13 @@ def sandbox(
     if sys.platform == "win32":
         raise BerthError("the sandbox needs Linux or macOS; on Windows, run it in WSL")
     from berth.kube.logs import configure_logs
+    from berth.manifests.scheduler_config import read_scheduler_config
     from berth.sandbox.binaries import KUBERNETES_VERSION, cache_folder, is_installed, program
     from berth.sandbox.sandbox import run_sandbox
 
     if snapshot and made_up != NodeFlags():
         raise InputError("--snapshot gives the nodes, so leave out --nodes, --arch, --zone, --cpu and --memory")
-    if scheduler_config:
-        _check_config(scheduler_config)
+    read_scheduler_config(scheduler_config)  # A mistake shows now, and not in the scheduler's log.
     contents = _read_snapshot(snapshot) if snapshot else made_up.contents()
 
     def announce(running: "Running") -> None:
@@ -106,22 +105,10 @@ def _read_snapshot(source: str) -> "Contents":
     return contents_of(load(source, offline=True))
 
 
-def _check_config(path: Path) -> None:
-    """Report a mistake now, and not from the scheduler's log once the control plane is up."""
-    from berth.engine.config import parse_config
-    from berth.engine.engine import Engine
-    from berth.manifests.documents import read_document
-
-    try:
-        Engine(parse_config(read_document(path)))
-    except InputError as error:
-        raise error.within(file=str(path)) from None
-
-
 def _names(text: str, flag: str) -> list[str]:
     names = [name.strip() for name in text.split(",")]
     for name in names:
-        if not _LABEL_VALUE.fullmatch(name):
+        if not LABEL_VALUE.fullmatch(name):
             raise InputError(f"{name!r} cannot be the value of a label", field=flag)
     return names
 

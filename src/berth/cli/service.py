@@ -48,14 +48,14 @@ class LeaseFlags:
     lease_retry_period: Annotated[float, duration_option(help="How often the Lease is renewed or tried for.")] = 2.0
 
     def settings(self, default_name: str) -> "LeaseSettings | None":
-        from berth.kube.kubeconfig import own_namespace
+        from berth.kube.kubeconfig import home_namespace
         from berth.kube.lease import LeaseSettings
 
         if not self.leader_elect:
             return None
         return LeaseSettings(
             self.lease_name or default_name,
-            self.lease_namespace or own_namespace() or "kube-system",
+            home_namespace(self.lease_namespace),
             self.lease_duration,
             self.lease_renew_deadline,
             self.lease_retry_period,

@@ -10,7 +10,7 @@ import typer
 
 from berth.cli.flags import ClusterFlags, new_app, with_flags
 from berth.errors import InputError
-from berth.report.text import counted, printable
+from berth.text import counted, printable
 
 app = new_app()
 

@@ -44,7 +44,7 @@ class WebhookFlags:
     ] = None
 
     def options(self, part: str) -> "WebhookOptions":
-        from berth.kube.kubeconfig import own_namespace
+        from berth.kube.kubeconfig import home_namespace
         from berth.kube.webhook import WebhookOptions
 
         if (self.webhook_cert is None) != (self.webhook_key is None):
@@ -55,7 +55,7 @@ class WebhookFlags:
         return WebhookOptions(
             address=self.webhook_address,
             configuration=self.webhook_configuration or f"berth-{part}",
-            secret=secret if "/" in secret else f"{own_namespace() or 'kube-system'}/{secret}",
+            secret=secret if "/" in secret else f"{home_namespace()}/{secret}",
             files=(self.webhook_cert, self.webhook_key) if self.webhook_cert and self.webhook_key else None,
             url=self.webhook_url or "",
         )

@@ -12,7 +12,7 @@ from berth.dispatcher.names import JOB_UID, ORIGIN
 from berth.dispatcher.references import Reference
 from berth.dispatcher.room import Room
 from berth.dispatcher.settings import Settings
-from berth.engine import Change
+from berth.engine import Change, Engine
 from berth.kube.context import Context
 from berth.kube.errors import ApiError, Gone, Unreachable
 from berth.kube.informer import Informer
@@ -70,9 +70,10 @@ class Session:
         groups = settings.node_groups.get(name, ())
         self._extra: tuple[type[Object], ...] = (*ADMISSION_KINDS, DaemonSet) if groups else ADMISSION_KINDS
         self._daemons: Daemons | None = None
-        self.live = LiveCluster(self.client, extra=self._extra, required=(Node, Pod, Namespace)).start(context)
+        engine = Engine(settings.scheduler_config)
+        self.live = LiveCluster(self.client, engine, extra=self._extra, required=(Node, Pod, Namespace)).start(context)
         self.live.on_change(self._changed)
-        self.room = Room(self.live.engine, groups, self.daemons)
+        self.room = Room(engine, groups, self.daemons)
 
         self.presence: Lookups[Reference, str] = Lookups(context, lambda: self.on_news())
         self.findings: Lookups[Hashable, Findings] = Lookups(context, lambda: self.on_news())

@@ -7,6 +7,8 @@ from berth.dispatcher.adapters.base import Adapter
 from berth.dispatcher.adapters.config import BUILT_IN
 from berth.dispatcher.names import OWN_NAME
 from berth.dispatcher.protocol import Limits
+from berth.engine import SchedulerConfig
+from berth.engine import SchedulerConfig
 from berth.kube.webhook import WebhookOptions
 from berth.model.meta import Labels
 from berth.nodegroups.group import NodeGroup
@@ -20,6 +22,9 @@ class Settings:
     worker_labels: Mapping[str, Labels] = field(default_factory=dict)
     node_groups: Mapping[str, tuple[NodeGroup, ...]] = field(default_factory=dict)
     adapters: tuple[Adapter, ...] = BUILT_IN
+    scheduler_config: SchedulerConfig = field(default_factory=SchedulerConfig)
+    """By which pods are tried, on every worker."""
+    scheduler_config: SchedulerConfig | None = None
     most_room: bool = False
     registry: RegistryOptions | None = None
     """None inspects no images."""

@@ -12,9 +12,9 @@ from berth.doctor.findings import Verdict, fault, ok, warning
 from berth.kube.client import Client
 from berth.kube.clock import unix_time
 from berth.model.pod import Pod
-from berth.report.text import counted, some
 from berth.sandbox.binaries import KUBERNETES_VERSION
 from berth.scheduler.settings import SCHEDULER_NAME
+from berth.text import counted, some
 
 _FEATURES = {
     "arch": (30, "changing a gated pod's node affinity"),

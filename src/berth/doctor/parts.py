@@ -14,7 +14,7 @@ from berth.kube.lease import LEASES
 from berth.model.policy import Namespace
 from berth.patcher.status import read_status
 from berth.platforms.secrets import ServiceAccount
-from berth.report.text import counted, some
+from berth.text import counted, some
 
 _CLOCK_SKEW = 60.0
 """A Lease's time is from its holder's clock, which is not this machine's."""

@@ -97,6 +97,11 @@ def own_namespace() -> str | None:
         return None
 
 
+def home_namespace(given: str | None = None) -> str:
+    """Return where a part keeps its own objects."""
+    return given or own_namespace() or "kube-system"
+
+
 def _in_cluster() -> Connection:
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     cluster = Cluster(

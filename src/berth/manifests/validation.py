@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from berth.errors import InputError
 from berth.model.admission import LimitRange, PriorityClass, ResourceQuota, RuntimeClass
 from berth.model.affinity import NodeAffinity, PodAffinity, PodAffinityTerm, TopologySpreadConstraint
+from berth.model.labels import VALUE
 from berth.model.meta import Object
 from berth.model.node import Node, Toleration
 from berth.model.pod import Pod, PodSpec, PodStatus, Resources
@@ -37,9 +38,8 @@ from berth.model.workloads import (
     template_path,
 )
 
-_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-_LABEL_KEY = re.compile(rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
-_LABEL_VALUE = re.compile(rf"(?:{_NAME})?")
+_LABEL_KEY = re.compile(rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{VALUE.pattern}")
+_LABEL_VALUE = re.compile(rf"(?:{VALUE.pattern})?")
 _OBJECT_NAME = re.compile(r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?")
 _PERCENT = re.compile(r"[0-9]{1,9}%")
 _SET_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")

@@ -1,4 +1,9 @@
-"""Well-known label keys."""
+"""Well-known label keys, and what a label may hold."""
+
+import re
+
+VALUE = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+"""A value that is not empty, or a key without its prefix."""
 
 HOSTNAME = "kubernetes.io/hostname"
 ARCH = "kubernetes.io/arch"

@@ -14,6 +14,7 @@ from berth.nodegroups.removal import Action, Verdict, judge
 from berth.nodegroups.standing import Standing, is_unhealthy
 from berth.nodegroups.templates import Daemons
 from berth.nodegroups.totals import Total, capacity_of, exceeds, percentages, threshold_delta
+from berth.text import counted
 
 _Close = Callable[[Standing, Node], bool]
 
@@ -92,7 +93,7 @@ def _size(standing: Standing, demand: Demand, growth: Growth | None, now: float)
         decision = replace(decision, delta=delta if standing.nodes else 0, reason=reason)
     if blocked := decision.growth.blocked:
         reason = decision.reason if decision.held else f"{decision.reason}; {_hold(standing)}"
-        return replace(decision, held=True, reason=f"{reason}; no room for {_counted(blocked, 'pod')}")
+        return replace(decision, held=True, reason=f"{reason}; no room for {counted(blocked, 'pod')}")
     return decision
 
 
@@ -103,7 +104,7 @@ def _hold(standing: Standing) -> str:
 def _use(decision: Decision) -> str:
     group, requested = decision.standing.group, decision.demand.requested
     if not decision.capacity.count:
-        return f"{_counted(requested.count, 'pod')} and no untainted node"
+        return f"{counted(requested.count, 'pod')} and no untainted node"
     cpu, memory = percentages(requested, decision.capacity)
     use, resource = (cpu, "cpu") if cpu >= memory else (memory, "memory")
     lower, upper = group.taint_lower_capacity_threshold_percent, group.taint_upper_capacity_threshold_percent
@@ -123,9 +124,9 @@ def _overrides(decision: Decision, growth: Growth | None, now: float) -> Iterato
         if group.scale_on_starve and len(untainted) < standing.max_nodes and _starves(demand):
             yield 1, "a pending pod is larger than the room on any node"
     elif growth.pods:
-        yield len(growth.reopened) + len(growth.new), f"no untainted node has room for {_counted(growth.pods, 'pod')}"
+        yield len(growth.reopened) + len(growth.new), f"no untainted node has room for {counted(growth.pods, 'pod')}"
     elif demand.pending and not standing.templates and not untainted:
-        yield 1, f"{_counted(len(demand.pending), 'pending pod')}, and no template to try them on"
+        yield 1, f"{counted(len(demand.pending), 'pending pod')}, and no template to try them on"
     at_minimum = 0 < len(untainted) == standing.min_nodes and not standing.classes[State.TAINTED]
     if at_minimum and _is_too_old(untainted[0], standing, now):
         yield 1, f"{untainted[0].name} is older than max_node_age"
@@ -156,7 +157,7 @@ def _grow(decision: Decision, delta: int, reason: str, growth: Growth) -> Decisi
     notes = [reason]
     if standing.booting:
         overdue = f", {standing.overdue} overdue" if standing.overdue else ""
-        notes.append(f"{_counted(standing.booting, 'node')} on the way{overdue}")
+        notes.append(f"{counted(standing.booting, 'node')} on the way{overdue}")
     if held := add < short:
         notes.append(_hold(standing))
     return replace(decision, delta=delta, reason="; ".join(notes), add=add, held=held, untaint=untaint)
@@ -204,7 +205,3 @@ def _due(decision: Decision, census: Census, now: float) -> Iterator[tuple[Node,
         verdict = judge(node, census.pods_on(node.name), standing.group, now)
         if is_sealed(node) or (may_go and not standing.locked and verdict.action is not Action.WAIT):
             yield node, verdict
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from berth.model.quantity import format_amount
 from berth.report.blocks import Document, Line, Picture, Report, Section, Table, Tone
-from berth.report.text import counted, some
+from berth.text import counted, some
 from berth.whatif.audit import Audit, AuditedWorkload, Standing
 
 _TONES: dict[Standing, Tone] = {Standing.HELD: "warning", Standing.UNKNOWN: "warning", Standing.MOVABLE: "good"}

@@ -2,7 +2,7 @@
 
 from berth.report.blocks import Document, Line, Picture, Report, Section
 from berth.report.reasons import reason_lines
-from berth.report.text import counted
+from berth.text import counted
 from berth.whatif.capacity import Capacity, Headroom
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from berth.engine import NodeVerdict
 from berth.report.blocks import Document, Line, Picture, Report, Section, Table
 from berth.report.reasons import fix_document, fix_lines, reason_lines, sentence
-from berth.report.text import counted, some
+from berth.text import counted, some
 from berth.whatif.explain import ExplainedPod, Explanation
 from berth.whatif.usage import NodeUsage
 

@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined
 
 from berth.model.quantity import format_amount
 from berth.report.blocks import Line, Picture, Report
-from berth.report.text import counted, printable
+from berth.text import counted, printable
 from berth.whatif.usage import SHOWN_RESOURCES, NodeUsage
 
 _FEW_NODES = 60

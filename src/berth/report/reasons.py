@@ -7,7 +7,7 @@ from berth.engine import NodeVerdict
 from berth.engine.plugin import Finding
 from berth.model.codec import to_document
 from berth.report.blocks import Document, Line
-from berth.report.text import counted, some
+from berth.text import counted, some
 from berth.whatif.explain import ExplainedPod
 from berth.whatif.fixes import Fix
 

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from berth.report.blocks import Line, Report, Table, Tone
-from berth.report.text import printable
+from berth.text import printable
 
 _STYLES: dict[Tone, str] = {"plain": "", "good": "green", "warning": "yellow", "bad": "red", "quiet": "dim"}
 _INDENT = "  "

@@ -17,6 +17,7 @@ from berth.platforms.inspectors import user_inspector
 from berth.platforms.options import RegistryOptions
 from berth.registry.errors import RegistryError
 from berth.registry.manifests import Image
+from berth.text import counted
 
 Answers = Mapping[str, Image | RegistryError]
 
@@ -96,9 +97,8 @@ def _sentences(pod: Pod, findings: Findings, census: Counter[tuple[str, str | No
             continue
         ruled_out = sum(count for (os, arch), count in census.items() if os == findings.os and arch not in supported)
         if ruled_out:
-            nodes = f"{ruled_out:,} node{'' if ruled_out == 1 else 's'}"
             limit = _limit(supported, findings.os)
-            yield f"{role} {container.name} ({container.image}) {limit}, which rules out {nodes}"
+            yield f"{role} {container.name} ({container.image}) {limit}, which rules out {counted(ruled_out, 'node')}"
     if findings.architectures == frozenset():
         yield f"its images have no architecture in common: {findings.describe_clash()}"
 

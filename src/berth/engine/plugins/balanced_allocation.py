@@ -1,6 +1,5 @@
 """NodeResourcesBalancedAllocation: prefers nodes whose resources would be evenly used."""
 
-
 import numpy as np
 
 from berth.engine.arrays import Floats, Ints, Mask, Slots

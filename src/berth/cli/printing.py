@@ -1,0 +1,35 @@
+"""How the commands that look after a cluster print their answers."""
+
+import enum
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from berth.text import printable
+
+
+class Output(enum.StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+OutputFlag = Annotated[Output, typer.Option("--output", "-o", help="The form of the answer.")]
+
+
+def print_json(answer: object) -> None:
+    import msgspec
+
+    print(msgspec.json.format(msgspec.json.encode(answer)).decode())
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = [tuple(map(printable, row)) for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        print("   ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def warn(text: str) -> None:
+    print(f"warning: {printable(text)}", file=sys.stderr)
