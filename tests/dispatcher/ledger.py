@@ -17,6 +17,8 @@ class Ledger:
         self.started = defaultdict(set)
         """By the job's UID, each attempt and its copy's UID."""
         self.completed = {}
+        self.succeeded = set()
+        """Also the jobs whose copy succeeded while it was being deleted, which may or may not run again."""
         self._overlaps = []
 
     def see(self, copy):
@@ -25,6 +27,8 @@ class Ledger:
             self.started[uid].add((attempt, copy.metadata.uid))
             if attempt > 1:
                 self.check_alone(uid, attempt)
+        if JOB.outcome(copy).good:
+            self.succeeded.add(uid)
         if JOB.outcome(copy) is Outcome.SUCCEEDED and not copy.terminating:
             self.completed.setdefault(uid, attempt)
 

@@ -165,7 +165,7 @@ class Jobs:
 
     def unfinished(self):
         """In the end, each of these is a job that was lost."""
-        unearned = [name for uid, name in self._finished.items() if uid not in self._ledger.completed]
+        unearned = [name for uid, name in self._finished.items() if uid not in self._ledger.succeeded]
         return [
             *(f"job lost: {name} has not completed: {record_of(job)}" for name, job in self._open.items()),
             *(f"job lost: {name} is complete on the manager, and on no worker" for name in unearned),

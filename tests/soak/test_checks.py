@@ -111,6 +111,15 @@ def test_a_job_that_is_doubled_or_lost_is_found(finding, writes, live):
     assert "".join(found + jobs.doubled() + jobs.unfinished()) == finding
 
 
+def test_a_job_that_succeeds_while_its_copy_is_deleted_is_not_lost():
+    _, going = copy(1, "SuccessCriteriaMet")
+    going["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
+    jobs = Jobs(Ledger([]), Counter())
+    for cluster, document in (("east", going), REMOVED, original("Complete")):
+        jobs.see(Write(0, cluster, "Job", "j", document))
+    assert jobs.unfinished() == []
+
+
 def test_steady_growth_is_a_leak_and_a_step_is_not():
     assert leaks([at * LEAK / 90 for at in range(400)])
     assert leaks([at * LEAK_IN_YOUTH / 9 for at in range(40)])
