@@ -8,7 +8,6 @@ from berth.dispatcher.adapters.config import BUILT_IN
 from berth.dispatcher.names import OWN_NAME
 from berth.dispatcher.protocol import Limits
 from berth.engine import SchedulerConfig
-from berth.engine import SchedulerConfig
 from berth.kube.webhook import WebhookOptions
 from berth.model.meta import Labels
 from berth.nodegroups.group import NodeGroup
@@ -24,7 +23,6 @@ class Settings:
     adapters: tuple[Adapter, ...] = BUILT_IN
     scheduler_config: SchedulerConfig = field(default_factory=SchedulerConfig)
     """By which pods are tried, on every worker."""
-    scheduler_config: SchedulerConfig | None = None
     most_room: bool = False
     registry: RegistryOptions | None = None
     """None inspects no images."""
