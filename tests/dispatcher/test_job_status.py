@@ -59,6 +59,15 @@ def test_a_second_attempt_adds_failures_and_keeps_the_start(api, namespace):
     assert status["completionTime"] == at(10)
 
 
+def test_pods_that_the_worker_never_got_to_count_are_counted(api, namespace):
+    mirror = Mirror(api, job("a", 3, namespace=namespace))
+    uncounted = {"succeeded": ["uid-1", "uid-2"], "failed": ["uid-3"]}
+    met = [condition("SuccessCriteriaMet")]
+    mirror.show(startTime=at(1), succeeded=1, uncountedTerminatedPods=uncounted, conditions=met)
+    status = mirror.rest()
+    assert (status["succeeded"], status["failed"], status["conditions"][-1]["type"]) == (3, 1, "Complete")
+
+
 def test_nothing_starts_on_a_suspended_job_so_its_template_can_still_be_patched(api, namespace):
     mirror = Mirror(api, job("a", namespace=namespace))
     mirror.show(startTime=at(1), active=1)

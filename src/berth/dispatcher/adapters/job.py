@@ -79,7 +79,9 @@ class JobAdapter(Adapter):
         status = {key: value for key, value in remote.items() if key in _VERBATIM}
         # Each attempt counts from zero, and the stored counters may never fall.
         for counter, before in (("succeeded", 0), ("failed", record.failed_before)):
-            if count := max(stored.get(counter, 0), before + remote.get(counter, 0)):
+            # A copy that is being deleted may go before its controller has counted the last pods.
+            ended = remote.get(counter, 0) + len(get(remote, f"uncountedTerminatedPods.{counter}", ()))
+            if count := max(stored.get(counter, 0), before + ended):
                 status[counter] = count
         if start := stored.get("startTime") or remote.get("startTime"):
             status["startTime"] = start
