@@ -5,20 +5,19 @@ import contextlib
 import random
 import threading
 import time
-from collections import defaultdict
 
 import pytest
 
 from berth.dispatcher.adapters.job import JOB
 from berth.dispatcher.driver import Driver
-from berth.dispatcher.names import CLUSTER_SELECTOR, JOB_UID, WORKER
+from berth.dispatcher.names import CLUSTER_SELECTOR, WORKER
 from berth.dispatcher.protocol import Act, Outcome, Write
-from berth.dispatcher.record import marks_of
 from berth.kube.client import Client
 from berth.kube.informer import Informer
 from berth.kube.kubeconfig import find_cluster
 from tests.dispatcher.clusters import record_of
 from tests.dispatcher.documents import job, served
+from tests.dispatcher.ledger import Ledger
 from tests.support.waiting import TIMEOUT, wait_until
 
 STEPS = (
@@ -37,14 +36,11 @@ STEPS = (
 
 
 class Checker(threading.Thread):
-    """Watches every worker directly. Watches of two clusters have no common order, so overlap is checked by a read."""
+    """Keeps a ledger by watching every worker directly."""
 
     def __init__(self, workers):
         super().__init__(daemon=True)
-        self.workers = workers
-        self.started = defaultdict(set)
-        self.completed = {}
-        self.overlaps = []
+        self.ledger = Ledger(workers)
         self._loop = asyncio.new_event_loop()
         self._task = self._loop.create_task(self._watch())
         self.start()
@@ -57,35 +53,18 @@ class Checker(threading.Thread):
         self._loop.call_soon_threadsafe(self._task.cancel)
         self.join()
 
-    def check_alone(self, uid, attempt):
-        """No earlier attempt may have a live pod or a job that could make one."""
-        for worker in self.workers:
-            jobs = [each for each in worker.list("Job", labels=f"{JOB_UID}={uid}") if not each["spec"]["suspend"]]
-            pods = worker.list("Pod", labels=f"{JOB_UID}={uid}", fields="status.phase!=Succeeded,status.phase!=Failed")
-            earlier = [each["metadata"] for each in jobs + pods if marks_of(served(each)).attempt < attempt]
-            self.overlaps += [(worker.name, each["name"], attempt) for each in earlier]
-
     async def _watch(self):
         async with contextlib.AsyncExitStack() as stack, asyncio.TaskGroup() as group:
-            for worker in self.workers:
+            for worker in self.ledger.workers:
                 client = await stack.enter_async_context(Client(find_cluster(worker.plane.kubeconfig)))
                 informer = Informer(client, JOB.resource)
-                informer.on_change(lambda old, new: self._see(new or old))
+                informer.on_change(lambda old, new: self.ledger.see(new or old))
                 group.create_task(informer.run())
-
-    def _see(self, copy):
-        _, uid, attempt = marks_of(copy)
-        if not copy.spec["suspend"] and (attempt, copy.metadata.uid) not in self.started[uid]:
-            self.started[uid].add((attempt, copy.metadata.uid))
-            if attempt > 1:
-                self.check_alone(uid, attempt)
-        if JOB.outcome(copy) is Outcome.SUCCEEDED and not copy.terminating:
-            self.completed.setdefault(uid, attempt)
 
 
 class Chaos:
-    def __init__(self, world, checker, seed):
-        self.world, self.checker, self.random = world, checker, random.Random(seed)
+    def __init__(self, world, ledger, seed):
+        self.world, self.ledger, self.random = world, ledger, random.Random(seed)
         self.uids, self.deleted, self.suspended = {}, set(), set()
         self.cuts = 0
         self._fatal = self._dispatcher = None
@@ -98,7 +77,7 @@ class Chaos:
                 name = "a note"
             await self._perhaps_die((name, "before"))
             if step is Act.START and tracked.record.attempt > 1:
-                self.checker.check_alone(tracked.record.job_uid, tracked.record.attempt)
+                self.ledger.check_alone(tracked.record.job_uid, tracked.record.attempt)
             try:
                 await apply(driver, step, tracked, *rest)
             finally:
@@ -197,7 +176,8 @@ class Chaos:
 def test_no_job_runs_in_two_clusters_or_twice_or_is_lost(world, monkeypatch, seed, jobs, sides):
     world.a.add_nodes(2, cpu=4), world.b.add_nodes(4, cpu=8)
     with contextlib.closing(Checker(world.workers)) as checker:
-        chaos = Chaos(world, checker, seed)
+        ledger = checker.ledger
+        chaos = Chaos(world, ledger, seed)
         monkeypatch.setattr(Driver, "apply", chaos.wrap(Driver.apply))
         points = [(step, when) for step in STEPS for when in chaos.random.sample(("before", "after"), sides)]
         chaos.random.shuffle(points)
@@ -215,18 +195,14 @@ def test_no_job_runs_in_two_clusters_or_twice_or_is_lost(world, monkeypatch, see
             return left
 
         left = wait_until(settled, timeout=200)
-        wait_until(lambda: all(chaos.uids[name] in checker.started for name in left))
+        wait_until(lambda: all(chaos.uids[name] in ledger.started for name in left))
 
-    moved = sum(len(runs) > 1 for runs in checker.started.values())
+    moved = ledger.moved
     print(
         f"{len(chaos.uids)} jobs, {len(points)} kills, {chaos.cuts} cuts, {moved} moved, {len(chaos.deleted)} deleted"
     )
     assert len(chaos.uids) > jobs and chaos.cuts
-    assert checker.overlaps == []
-    for uid, runs in checker.started.items():
-        attempts = [attempt for attempt, _ in runs]
-        assert len(attempts) == len(set(attempts))
-        assert max(attempts) <= checker.completed.get(uid, max(attempts))
+    assert ledger.doubled() == []
     assert left.keys() == chaos.uids.keys() - chaos.deleted
     assert all(JOB.outcome(served(each)) is Outcome.SUCCEEDED for each in left.values())
     assert not any(each["metadata"].get("finalizers") for each in left.values())
