@@ -167,7 +167,7 @@ class Chaos:
         annotations = {CLUSTER_SELECTOR: f"{WORKER}=b"}
         world.manager.patch("Job", name, {"metadata": {"annotations": annotations}})
         world.a.patch("Job", name, {"spec": {"suspend": True}})
-        wait_until(lambda: len(self.checker.started[self.uids[name]]) > 1)
+        wait_until(lambda: len(self.ledger.started[self.uids[name]]) > 1)
         world.manager.delete("Job", name)
         self.deleted.add(name)
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from berth.engine import VolumeBinding
-from berth.engine.plugins.volume_matching import reach
+from berth.engine.plugins.volume_binding import bound_reach
 from berth.errors import BerthError
 from berth.kube.backoff import Backoff
 from berth.kube.client import Client
@@ -85,7 +85,7 @@ def _is_met(live: LiveCluster, request: _Request, node: str) -> bool:
     claim = _claim(live, request.claim.key)
     if claim.bound:
         volume = live.store(PersistentVolume).get(claim.spec.volume_name)
-        if volume and not reach(live.engine.cluster, volume.spec.node_affinity.required)[slot]:
+        if volume and not bound_reach(live.engine.cluster, volume)[slot]:
             raise VolumeError(f'pv "{volume.name}" node affinity doesn\'t match node "{node}"')
         return volume is not None
     if request.volume:

@@ -65,7 +65,7 @@ class VolumeBinding(Plugin):
                     state.volume_missing = True
                     break
                 state.bound.append(volume)
-                state.out_of_reach |= ~_bound_reach(cluster, volume)
+                state.out_of_reach |= ~bound_reach(cluster, volume)
         return state
 
     def filter(self, cluster: Cluster, pod: PodRecord, state: _State, slots: Slots) -> Iterable[Rejection]:
@@ -123,7 +123,7 @@ def _is_delayed(cluster: Cluster, claim: PersistentVolumeClaim) -> bool:
     return waits and not claim.spec.volume_name
 
 
-def _bound_reach(cluster: Cluster, volume: PersistentVolume) -> Mask:
+def bound_reach(cluster: Cluster, volume: PersistentVolume) -> Mask:
     reached = reach(cluster, volume.spec.node_affinity.required)
     if found := migration(cluster, volume):
         migrated, required = found
