@@ -11,8 +11,10 @@ demo: $(READY)
 tour: $(READY)
 	$(BIN)/python -m examples.tour
 
+# The tests start Berth hundreds of times, and PYTHONDONTWRITEBYTECODE would have it compiled each time.
 test: lint
-	$(BIN)/pytest -q -n 3 --dist loadfile
+	$(BIN)/python -m compileall -q src tests
+	$(BIN)/pytest -q -n 4 --dist loadgroup --no-loadscope-reorder
 
 lint: $(READY)
 	$(BIN)/ruff check .

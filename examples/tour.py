@@ -1,6 +1,7 @@
 """`make tour`: one Job's way through all of Berth, on real control planes. Every fact shown is read from them."""
 
 import json
+import signal
 import sys
 import time
 
@@ -166,6 +167,7 @@ def _event(cluster, reason):
 
 def main():
     configure_logs("error")  # For the simulated kubelets, which run in this process.
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts background jobs with it ignored.
     try:
         with Estate() as estate:
             Tour(estate).run()

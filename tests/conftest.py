@@ -16,6 +16,13 @@ from tests.support.proxy import Proxy
 
 _FOREIGN_PREFIXES = ("AWS_", "BERTH_", "DOCKER_", "HELM_", "KUBERNETES_", "REGISTRY_", "CONTAINERS_", "BOTO_")
 _FOREIGN = ("KUBECONFIG", "KUBERC", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR", "FORCE_COLOR", "COLUMNS")
+_LONGEST = (
+    "soak/test_soak.py",
+    "dispatcher",
+    "chart/test_release.py",
+    "differential/test_differential.py",
+    "test_tour.py",
+)
 _namespaces = itertools.count(1)
 
 
@@ -35,6 +42,19 @@ def pytest_configure(config):
     # Proxy variables stay, since installing the control plane may need them.
     for name in ("no_proxy", "NO_PROXY"):
         patch.setenv(name, ",".join(filter(None, ("127.0.0.1", "localhost", os.environ.get(name)))))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Give tests that share control planes to one worker, and start the longest first so that none runs on alone."""
+
+    def group(item):
+        path = item.path.relative_to(Path(__file__).parent)
+        return "dispatcher" if path.parts[0] == "dispatcher" else path.as_posix()
+
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group(item)))
+    items.sort(key=lambda item: group(item) not in _LONGEST)
 
 
 @pytest.hookimpl(wrapper=True)
