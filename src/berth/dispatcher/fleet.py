@@ -1,6 +1,7 @@
 """The workers: where they come from, and keeping each one connected without regard to the others."""
 
 import asyncio
+import gc
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -93,6 +94,8 @@ class Worker:
                 reason = error.reason if isinstance(error, UnusableKubeconfig) else "ClientConnectionFailed"
                 self._become(Link.LOST, reason, str(error))
             await asyncio.sleep(_RECONNECT.delay(failures))
+            if failures == 1:
+                gc.collect()  # The lost session's caches are cycles, and would stay beside the new one's.
 
     async def _session(self, serve: Serve, context: Context) -> None:
         session = await Session.open(self.name, context, self._settings)

@@ -10,6 +10,7 @@ from berth.kube.client import Client
 from berth.kube.context import Context, Shared, Work
 from berth.kube.events import EventRecorder
 from berth.kube.health import Health, SideThread, serving
+from berth.kube.heap import keep_trimmed
 from berth.kube.kubeconfig import Connection
 from berth.kube.lease import LeaseSettings
 from berth.kube.logs import log
@@ -61,6 +62,7 @@ class Service:
             async def outermost(process: Context) -> None:
                 process.spawn(health.beat())
                 process.spawn(events.run())
+                process.spawn(keep_trimmed())
                 context = Context(client, shared)
                 health.problems = context.problems
                 try:
