@@ -1,15 +1,21 @@
-"""Gives freed memory back to the system."""
+"""Keeps glibc's heap from growing under churn, when nothing leaks."""
 
 import asyncio
 import ctypes
 import sys
 
 _PERIOD = 10.0
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 async def keep_trimmed() -> None:
-    """glibc keeps the pages of freed network buffers, so under churn a process would slowly grow without leaking."""
-    trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
-    while trim:
+    """Give freed pages back to the system, until cancelled. With another C library, do nothing."""
+    libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+    if libc is None or not hasattr(libc, "malloc_trim"):
+        return
+    # Left to itself, glibc moves TLS's 256 KiB buffers onto the heap, where they scatter what lives longer.
+    libc.mallopt(_M_MMAP_THRESHOLD, 128 << 10)
+    libc.mallopt(_M_TRIM_THRESHOLD, 16 << 20)
+    while True:
         await asyncio.sleep(_PERIOD)
-        trim(0)
+        libc.malloc_trim(0)
