@@ -86,6 +86,7 @@ class YamlReader:
         except yaml.reader.ReaderError as error:
             problem = f"broken YAML: {error.reason}" + (" (save the file as UTF-8)" * ("UTF-8" in error.reason))
             raise InputError(problem, file=f"{self._name}:{source.line_at(error.position)}") from None
+        del self._next  # A cycle through libyaml's buffers, and loading runs with the collector off.
 
     def _count_read(self, size: int, line: int) -> None:
         self._unparsed += size
