@@ -1,5 +1,8 @@
 """Berth's faults. "Does not fit" is a result with a reason, never an exception."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class BerthError(Exception):
     """A fault whose message is fit to show to a user as it is."""
@@ -26,3 +29,21 @@ class InputError(BerthError):
             subject=self.subject or subject,
             field=".".join(part for part in (field, self.field) if part),
         )
+
+
+@contextmanager
+def located(*, file: object = "", subject: str = "", field: str = "") -> Iterator[None]:
+    """Fill in the place of any InputError from the block. Hot loops catch it and call `within` themselves."""
+    try:
+        yield
+    except InputError as error:
+        raise error.within(file=str(file), subject=subject, field=field) from None
+
+
+@contextmanager
+def accessing(file: object = "") -> Iterator[None]:
+    """Report the system's faults in the block as bad input, in this file or else in the one that the system names."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError((error.strerror or str(error)).lower(), file=str(file or error.filename or "")) from None

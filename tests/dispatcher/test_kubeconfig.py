@@ -105,6 +105,6 @@ def test_a_mounted_secret_is_seen_to_rotate_each_time(tmp_path):
 def test_a_pipe_or_a_huge_file_is_refused_at_once(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "huge").write_bytes(b" " * (2 << 20))
-    for name, problem in {"pipe": "not a regular file", "huge": "larger than 1 MiB", "absent": "No such file"}.items():
+    for name, problem in {"pipe": "not a regular file", "huge": "larger than 1 MiB", "absent": "no such file"}.items():
         reason, message = refusal(Source(name, path=str(tmp_path / name), folder=str(tmp_path)))
         assert (reason, problem in message) == ("BadKubeConfig", True)

@@ -216,7 +216,7 @@ def test_finalizers_can_be_removed_once_the_dispatcher_has_stopped_and_a_new_one
     ("arguments", "problem"),
     [
         (["--worker", "a"], "--worker: 'a' is not NAME=KUBECONFIG"),
-        (["--worker", "a=absent"], "absent: No such file"),
+        (["--worker", "a=absent"], "absent: no such file"),
         (["--scheduler-config", "absent.yaml"], "absent.yaml"),
         (["--origin", "no spaces"], "--origin: 'no spaces' is not a valid label value"),
         (["--kubeconfig", "other", "declare-dead", "a"], "write the flags after `declare-dead`"),

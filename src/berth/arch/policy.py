@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from berth.arch.names import EXCLUDE_LABEL
-from berth.errors import InputError
+from berth.errors import InputError, located
 from berth.manifests.documents import read_document
 from berth.model.codec import convert
 from berth.model.labels import NAMESPACE_NAME
@@ -65,15 +65,13 @@ class ArchConfig(Model, frozen=True, forbid_unknown_fields=True):
 
 def read_config(path: Path) -> ArchConfig:
     document = read_document(path)
-    try:
+    with located(file=path):
         version = document.get("apiVersion") if isinstance(document, dict) else None
         if version != CONFIG_VERSION:
             found = f"this release of Berth cannot read {version!r}" if version else "missing"
             raise InputError(f"{found}; write {CONFIG_VERSION}", field="apiVersion")
         config = convert(document, ArchConfig)
         _validate(config)
-    except InputError as error:
-        raise error.within(file=str(path)) from None
     return config
 
 

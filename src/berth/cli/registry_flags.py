@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from berth.cli.flags import duration_option
-from berth.errors import InputError
+from berth.errors import InputError, located
 from berth.platforms.options import RegistryOptions
 from berth.registry.config import checked_scope
 
@@ -44,10 +44,8 @@ class RegistryFlags:
     ] = False
 
     def options(self) -> RegistryOptions:
-        try:
+        with located(field="--insecure-registry"):
             insecure = tuple(map(checked_scope, self.insecure_registry or ()))
-        except InputError as error:
-            raise error.within(field="--insecure-registry") from None
         if self.registry_timeout <= 0:
             raise InputError("must be above zero", field="--registry-timeout")
         return RegistryOptions(

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from berth.cli.flags import new_app, with_flags
-from berth.errors import BerthError, InputError
+from berth.errors import BerthError, InputError, located
 from berth.model.labels import VALUE as LABEL_VALUE
 from berth.model.quantity import milli
 from berth.text import counted, printable
@@ -114,11 +114,9 @@ def _names(text: str, flag: str) -> list[str]:
 
 
 def _amount(text: str, flag: str) -> str:
-    try:
+    with located(field=flag):
         if milli(text) <= 0:
             raise InputError("must be more than 0")
-    except InputError as error:
-        raise error.within(field=flag) from None
     return text.strip()
 
 

@@ -9,7 +9,7 @@ import typer
 
 from berth.cli.flags import new_app, with_flags
 from berth.cli.service import LeaseFlags, ServiceFlags
-from berth.errors import InputError
+from berth.errors import located
 
 app = new_app()
 
@@ -43,11 +43,9 @@ def scheduler(
     from berth.scheduler.loop import schedule
 
     config = read_scheduler_config(scheduler_config)
-    try:
+    with located(file=scheduler_config):
         config = settings.with_profiles(config, replacing=replace_kube_scheduler)
         options: dict[str, Any] = settings.lease_options(config, replacing=replace_kube_scheduler)
-    except InputError as error:
-        raise error.within(file=str(scheduler_config)) from None
     lease = dataclasses.replace(lease, **{name: value for name, value in options.items() if _is_unset(command, name)})
     if lease.leader_elect:
         settings.check_lease(lease.lease_name or "", replacing=replace_kube_scheduler)

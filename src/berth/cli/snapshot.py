@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from berth.cli.flags import ClusterFlags, new_app, with_flags
-from berth.errors import InputError
+from berth.errors import InputError, accessing
 from berth.text import counted, printable
 
 app = new_app()
@@ -61,7 +61,7 @@ def snapshot(
 
 def _save(lines: Iterable[bytes], path: Path) -> None:
     """Replace an earlier snapshot only with a whole one."""
-    try:
+    with accessing(path):
         in_place = path.is_symlink() or (path.exists() and not path.is_file())
         draft = path if in_place else path.with_name(f".{path.name}.{os.getpid()}")
         try:
@@ -72,5 +72,3 @@ def _save(lines: Iterable[bytes], path: Path) -> None:
         finally:
             if not in_place:
                 draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError((error.strerror or str(error)).lower(), file=str(path)) from None

@@ -12,7 +12,7 @@ from berth.dispatcher.adapters.base import MOST_PODS, Adapter, PodSet, stages
 from berth.dispatcher.documents import Document, get
 from berth.dispatcher.names import CLUSTER_SELECTOR, QUEUE_NAME
 from berth.dispatcher.references import Reference, references
-from berth.errors import InputError
+from berth.errors import InputError, located
 from berth.manifests.admission import Admission, Refusal
 from berth.manifests.controllers import job_replicas
 from berth.manifests.validation import check_pod_spec
@@ -91,10 +91,8 @@ def demand_of(adapter: Adapter, job: Document) -> Demand:
     pod_sets = adapter.pod_sets(job)
     if (count := sum(each.count for each in pod_sets)) > MOST_PODS:
         raise InputError(f"it runs {count:,} pods at once, and the limit is {MOST_PODS:,}")
-    try:
+    with located(subject=f"annotation {CLUSTER_SELECTOR}"):
         selector = parse_selector(job.metadata.annotations.get(CLUSTER_SELECTOR, ""))
-    except InputError as error:
-        raise error.within(subject=f"annotation {CLUSTER_SELECTOR}") from None
     templates = {each.name: _template(each) for each in pod_sets}
     if len(templates) < len(pod_sets):
         raise InputError("two of its sets of pods have the same name")
@@ -118,11 +116,9 @@ def demand_of(adapter: Adapter, job: Document) -> Demand:
 
 def _template(pod_set: PodSet) -> PodTemplate:
     """The API server does not validate the templates inside custom resources."""
-    try:
+    with located(subject=f"the pod template of {pod_set.name}"):
         template = convert(pod_set.template, PodTemplate)
         check_pod_spec(template.spec)
-    except InputError as error:
-        raise error.within(subject=f"the pod template of {pod_set.name}") from None
     return template
 
 

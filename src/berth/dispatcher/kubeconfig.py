@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from berth.dispatcher.documents import find
-from berth.errors import InputError
+from berth.errors import InputError, accessing
 from berth.kube.kubeconfig import Connection, find_cluster, from_kubeconfig_data, parse_kubeconfig
 
 LARGEST = 1 << 20
@@ -88,7 +88,9 @@ class Source:
 
 
 def _read_file(path: Path, folder: str | None) -> bytes:
-    try:
+    if "\0" in str(path):
+        raise InputError("is not a path", file=str(path))
+    with accessing(path):
         resolved = Path(os.path.realpath(path if folder else path.expanduser()))
         if folder and not (path.is_absolute() and resolved.is_relative_to(os.path.realpath(folder))):
             raise InputError(f"must be an absolute path that stays inside {folder}", file=str(path))
@@ -97,8 +99,6 @@ def _read_file(path: Path, folder: str | None) -> bytes:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise InputError("is not a regular file", file=str(path))
             data = file.read(LARGEST + 1)
-    except (OSError, ValueError) as error:
-        raise InputError(getattr(error, "strerror", None) or "cannot be read", file=str(path)) from None
     if len(data) > LARGEST:
         raise InputError("is larger than 1 MiB", file=str(path))
     return data

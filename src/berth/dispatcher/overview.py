@@ -13,7 +13,7 @@ from berth.dispatcher.adapters.base import Adapter
 from berth.dispatcher.names import OWN_NAME, RECORD
 from berth.dispatcher.protocol import Link
 from berth.dispatcher.record import Phase, Record, other_finalizers, read_record, record_patch
-from berth.errors import BerthError, InputError
+from berth.errors import BerthError, InputError, located
 from berth.kube.client import Client
 from berth.kube.clock import unix_time
 from berth.kube.errors import Conflict, NotFound
@@ -118,13 +118,11 @@ async def read_summary(client: Client, key: str) -> Summary | None:
     text = (found or {}).get("data", {}).get(SUMMARY_FIELD)
     if text is None:
         return None
-    try:
+    with located(subject=f"ConfigMap {key}"):
         version = decode(text.encode(), dict).get("version")
         if version != VERSION:
             raise InputError(f"has version {version}, and this release reads version {VERSION}: upgrade Berth")
         return decode(text.encode(), Summary)
-    except InputError as error:
-        raise error.within(subject=f"ConfigMap {key}") from None
 
 
 async def list_entries(client: Client, summary: Summary | None, adapters: Iterable[Adapter]) -> list[Entry]:

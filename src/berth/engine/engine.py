@@ -16,7 +16,7 @@ from berth.engine.decision import Decision, Failure
 from berth.engine.preemption import protecting_budgets
 from berth.engine.profile import Profile
 from berth.engine.shape import PodRecord
-from berth.errors import InputError
+from berth.errors import located
 from berth.model.meta import Object
 from berth.model.node import Node
 from berth.model.pod import Pod
@@ -43,10 +43,8 @@ class Engine:
         self.cluster = Cluster()
         self.profiles: dict[str, Profile] = {}
         for position, profile in enumerate(self.config.profiles or (ProfileConfig(),)):
-            try:
+            with located(field=f"profiles[{position}]"):
                 self.profiles[profile.scheduler_name] = Profile(profile, self.config.extenders)
-            except InputError as error:
-                raise error.within(field=f"profiles[{position}]") from None
         self._first_profile = next(iter(self.profiles.values()))
         self._failures: dict[Hashable, Failure] = {}
         self._failures_version = -1

@@ -6,7 +6,7 @@ from typing import Any
 from berth.engine.config import PluginEntry, Plugins, PluginSet, ProfileConfig
 from berth.engine.plugin import Plugin
 from berth.engine.registry import BUILT_IN, PreemptionArgs, Registration, look_up, overrides
-from berth.errors import InputError
+from berth.errors import InputError, located
 from berth.model.codec import convert
 from berth.model.extender import Extender, ignored_resources
 
@@ -51,14 +51,12 @@ def _registrations(config: ProfileConfig) -> dict[str, Registration]:
     for point, field in _FIELDS.items():
         entries = getattr(config.plugins, point).enabled
         for position, entry in enumerate(entries):
-            try:
+            with located(field=f"plugins.{field}.enabled[{position}]"):
                 known[entry.name] = known.get(entry.name) or look_up(entry.name)
                 if point != "multi_point" and not _serves(known[entry.name], point):
                     raise InputError(f"plugin {entry.name} does not extend {field}")
                 if any(earlier.name == entry.name for earlier in entries[:position]):
                     raise InputError(f"plugin {entry.name} is listed twice")
-            except InputError as error:
-                raise error.within(field=f"plugins.{field}.enabled[{position}]") from None
     return known
 
 
@@ -91,17 +89,13 @@ def _instantiate(
     def build(name: str, arguments: dict[str, Any]) -> Plugin:
         plugin = (known.get(name) or look_up(name)).plugin
         arguments = {key: value for key, value in arguments.items() if key not in ("apiVersion", "kind")}
-        try:
+        with located(subject=f"plugin {name}", field="args"):
             return plugin(convert(arguments | imposed.get(name, {}), plugin.Args))
-        except InputError as error:
-            raise error.within(subject=f"plugin {name}", field="args") from None
 
     plugins: dict[str, Plugin] = {}
     for position, entry in enumerate(config.plugin_config):
-        try:
+        with located(field=f"pluginConfig[{position}]"):
             if entry.name in plugins:
                 raise InputError(f"plugin {entry.name} is configured twice")
             plugins[entry.name] = build(entry.name, entry.args)
-        except InputError as error:
-            raise error.within(field=f"pluginConfig[{position}]") from None
     return plugins | {name: build(name, {}) for name in known if name not in plugins}

@@ -7,7 +7,7 @@ from itertools import compress
 from aiohttp import web
 from prometheus_client import Counter, Histogram
 
-from berth.errors import InputError
+from berth.errors import InputError, located
 from berth.extender.judge import Judge
 from berth.extension import wire
 from berth.kube.logs import log
@@ -95,10 +95,8 @@ def _handler(
 
 def _parse(body: bytes) -> _Call:
     args = wire.decode(body, wire.Args)
-    try:
+    with located(field="Pod"):
         pod = decode(args.pod, Pod)
-    except InputError as error:
-        raise error.within(field="Pod") from None
     if args.node_names is not None:
         return _Call(args, pod, args.node_names, [])
     if args.nodes is None:

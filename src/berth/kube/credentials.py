@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from berth.errors import InputError
+from berth.errors import InputError, accessing
 from berth.keypair import load_key_pair
 from berth.kube.clock import unix_time
 from berth.model.meta import Model
@@ -176,10 +176,8 @@ def tls_context(authority: bytes, certificate: bytes = b"", key: bytes = b"", *,
 
 
 def _read(path: str) -> bytes:
-    try:
+    with accessing(path):
         return Path(path).read_bytes() if path else b""
-    except OSError as error:
-        raise InputError(error.strerror or "cannot be read", file=path) from None
 
 
 def _provider_token(user: User) -> str:

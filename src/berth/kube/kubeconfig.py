@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import yaml
 from msgspec.structs import replace
 
-from berth.errors import InputError
+from berth.errors import InputError, accessing, located
 from berth.kube.credentials import Cluster, Credentials, User
 from berth.model.codec import convert
 from berth.model.meta import Model
@@ -113,17 +113,13 @@ def _in_cluster() -> Connection:
 
 
 def _convert(document: Any, origin: str) -> _Config:
-    try:
+    with located(file=origin):
         return convert(document, _Config)
-    except InputError as error:
-        raise error.within(file=origin) from None
 
 
 def _load(path: Path) -> _Config:
-    try:
+    with accessing(path):
         config = _convert(parse_kubeconfig(path.read_bytes(), str(path)), str(path))
-    except OSError as error:
-        raise InputError(error.strerror or "cannot be read", file=str(path)) from None
     folder = path.absolute().parent
     return replace(
         config,

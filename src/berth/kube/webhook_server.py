@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from prometheus_client import Gauge
 
-from berth.errors import InputError
+from berth.errors import InputError, accessing, located
 from berth.kube.access import READ, Permission, allow
 from berth.kube.certificates import BUNDLE, CERTIFICATE, KEY, ServingCertificate, expiry, renewed
 from berth.kube.context import Context
@@ -67,12 +67,8 @@ class _Keeper:
         self._queue: WorkQueue[str] = WorkQueue("webhook")
 
     def load_files(self, certificate: Path, key: Path) -> None:
-        try:
+        with accessing(), located(file=certificate):
             self._load(certificate.read_bytes(), key.read_bytes())
-        except OSError as error:
-            raise InputError(str(error.strerror).lower(), file=str(error.filename)) from None
-        except InputError as error:
-            raise error.within(file=str(certificate)) from None
 
     async def follow_files(self, certificate: Path, key: Path) -> None:
         async def register(_: str) -> None:

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import msgspec
 
-from berth.errors import InputError
+from berth.errors import InputError, accessing
 from berth.manifests.json_stream import Shortcut, json_pieces
 from berth.manifests.text import CHUNK_BYTES, MAX_FILE_BYTES, MAX_OBJECT_BYTES, TOO_LARGE, Piece, Readable, Text
 
@@ -60,13 +60,10 @@ def read_pieces(
 @contextmanager
 def opened(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """Open a file, and report the system's faults in opening or reading it as bad input."""
-    try:
-        with Path(path).open("rb") as stream:
-            if os.fstat(stream.fileno()).st_size > MAX_FILE_BYTES:
-                raise InputError(f"larger than the limit of {MAX_FILE_BYTES // 2**30} GiB", file=str(path))
-            yield stream
-    except OSError as error:
-        raise InputError((error.strerror or str(error)).lower(), file=str(path)) from None
+    with accessing(path), Path(path).open("rb") as stream:
+        if os.fstat(stream.fileno()).st_size > MAX_FILE_BYTES:
+            raise InputError(f"larger than the limit of {MAX_FILE_BYTES // 2**30} GiB", file=str(path))
+        yield stream
 
 
 def _yaml_pieces(text: Text, warn: Callable[[str], None]) -> Iterator[Piece]:

@@ -3,7 +3,7 @@
 import os
 
 from berth.engine import Engine, SchedulerConfig, parse_config
-from berth.errors import InputError
+from berth.errors import located
 from berth.manifests.documents import read_document
 
 
@@ -11,7 +11,5 @@ def read_scheduler_config(path: str | os.PathLike[str] | None) -> SchedulerConfi
     """With no path, return the default. Plugins are built once, so that a standby does not find a fault at failover."""
     if path is None:
         return SchedulerConfig()
-    try:
+    with located(file=path):
         return Engine(parse_config(read_document(path))).config
-    except InputError as error:
-        raise error.within(file=os.fspath(path)) from None

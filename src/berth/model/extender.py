@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from msgspec import field
 
-from berth.errors import InputError
+from berth.errors import InputError, located
 from berth.model.duration import seconds
 from berth.model.meta import Model
 from berth.model.pod import PodSpec
@@ -88,14 +88,12 @@ def validate(extenders: Sequence[Extender]) -> None:
     """Refuse a list that kube-scheduler would refuse or could never call. The error's field is `extenders[i].…`."""
     managed: set[str] = set()
     for index, extender in enumerate(extenders):
-        try:
+        with located(field=f"extenders[{index}]"):
             _validate_call(extender)
             _validate_tls(extender.tls_config or ExtenderTLS())
             _validate_resources(extender, managed)
             if extender.bind_verb and any(other.bind_verb for other in extenders[:index]):
                 raise InputError("only one extender may bind", field="bindVerb")
-        except InputError as error:
-            raise error.within(field=f"extenders[{index}]") from None
 
 
 def _validate_call(extender: Extender) -> None:
@@ -108,11 +106,9 @@ def _validate_call(extender: Extender) -> None:
         raise InputError("must be an http or https URL, like http://127.0.0.1:8889", field="urlPrefix")
     if (extender.prioritize_verb and extender.weight <= 0) or abs(extender.weight) >= 2**63:
         raise InputError("must be a positive number for an extender that has a prioritizeVerb", field="weight")
-    try:
+    with located(field="httpTimeout"):
         if extender.timeout < 0:
             raise InputError("must not be negative")
-    except InputError as error:
-        raise error.within(field="httpTimeout") from None
 
 
 def _validate_tls(tls: ExtenderTLS) -> None:

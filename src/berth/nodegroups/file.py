@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from berth.errors import InputError
+from berth.errors import InputError, located
 from berth.manifests.documents import read_document
 from berth.model.codec import convert
 from berth.model.duration import seconds
@@ -170,10 +170,8 @@ def _each(read: _Reader) -> _Reader:
     def read_mapping(value: Any) -> dict[str, Any]:
         values = {}
         for key, item in _mapping(value).items():
-            try:
+            with located(field=str(key)):
                 values[_text(key)] = read(item)
-            except InputError as error:
-                raise error.within(field=str(key)) from None
         return values
 
     return read_mapping

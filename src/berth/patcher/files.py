@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from berth.errors import BerthError, InputError
+from berth.errors import BerthError, InputError, accessing
 
 _LARGEST_FILE = 10 * 2**20  # The kubelet's own limit for a manifest.
 _MOST_LINKS = 40
@@ -103,12 +103,8 @@ class Root:
                 raise BerthError(f"{self.describe(folder)}: another berth patcher is at work here") from None
             yield
 
-    @contextlib.contextmanager
-    def _naming(self, path: PurePosixPath) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InputError(error.strerror or str(error), file=self.describe(path)) from None
+    def _naming(self, path: PurePosixPath) -> contextlib.AbstractContextManager[None]:
+        return accessing(self.describe(path))
 
 
 def _draft(target: Path) -> Path:

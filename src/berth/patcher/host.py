@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from berth.errors import InputError
+from berth.errors import InputError, located
 from berth.manifests.documents import parse_document
 from berth.model.extender import ExtenderTLS
 from berth.patcher import config
@@ -222,9 +222,5 @@ class Host:
             raise InputError("does not exist")
         return data
 
-    @contextlib.contextmanager
-    def _blaming(self, path: PurePosixPath) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            raise error.within(file=self.root.describe(path)) from None
+    def _blaming(self, path: PurePosixPath) -> contextlib.AbstractContextManager[None]:
+        return located(file=self.root.describe(path))

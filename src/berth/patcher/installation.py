@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from berth.errors import InputError
+from berth.errors import InputError, located
 from berth.manifests.documents import read_document
 from berth.model.codec import convert
 from berth.model.extender import Extender, validate
@@ -50,11 +50,9 @@ def berth_extender(url: str) -> Document:
 def read_extenders(path: str) -> list[Document]:
     """Read a YAML list in the format of `extenders`."""
     entries = read_document(path)
-    try:
+    with located(file=path):
         if not checked(entries):
             raise InputError("lists no extender")
-    except InputError as error:
-        raise error.within(file=path) from None
     return list(entries)
 
 
@@ -64,9 +62,7 @@ def checked(entries: Any) -> list[Extender]:
         raise InputError("must be a list of extenders, each starting like `- urlPrefix: http://127.0.0.1:8889`")
     extenders = []
     for index, entry in enumerate(entries):
-        try:
+        with located(field=f"extenders[{index}]"):
             extenders.append(convert(entry, Extender))
-        except InputError as error:
-            raise error.within(field=f"extenders[{index}]") from None
     validate(extenders)
     return extenders

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import msgspec
 
-from berth.errors import InputError
+from berth.errors import InputError, located
 from berth.model.codec import decode
 from berth.model.meta import Model
 
@@ -24,9 +24,7 @@ def dump(record: Record) -> str:
 
 def load(text: str | bytes, kind: type[R], where: str) -> R:
     data = text.encode() if isinstance(text, str) else text
-    try:
+    with located(subject=where):
         if (version := decode(data, Record).version) > _VERSION:
             raise InputError(f"has version {version}, so a newer Berth wrote it: upgrade this one")
         return decode(data, kind)
-    except InputError as error:
-        raise error.within(subject=where) from None

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from berth.errors import InputError
+from berth.errors import InputError, accessing, located
 from berth.registry.config import ANY_HOST, Mirror, RegistryConfig, Rule, Trust
 from berth.registry.reference import DOCKER_HUB, DOCKER_HUB_API
 
@@ -27,11 +27,9 @@ def render(config: RegistryConfig) -> dict[str, str]:
 
 def check_destination(directory: Path) -> None:
     """Refuse a folder in which writing would destroy somebody else's configuration."""
-    try:
+    with accessing(directory):
         directory.mkdir(parents=True, exist_ok=True)
         ours = (directory / _CONF).is_file() and (directory / _CONF).read_bytes().startswith(_HEADER.encode())
-    except OSError as error:
-        raise InputError(str(error.strerror).lower(), file=str(directory)) from None
     for name in () if ours else (_CONF, _POLICY, _CERTS):
         if (directory / name).exists():
             raise InputError("was not written by Berth; export to a folder of its own", file=str(directory / name))
@@ -41,7 +39,7 @@ def export(config: RegistryConfig, directory: Path) -> None:
     """Bring the folder up to date. Each file changes atomically, and only if its text does."""
     check_destination(directory)
     files = {directory / name: text.encode() for name, text in render(config).items()}
-    try:
+    with located(file=directory), accessing():
         for path, content in files.items():
             if not path.is_file() or path.read_bytes() != content:
                 _write(path, content)
@@ -50,8 +48,6 @@ def export(config: RegistryConfig, directory: Path) -> None:
             stale.unlink()
         for folder in set((directory / _CERTS).glob("*/")) - {path.parent for path in files}:
             shutil.rmtree(folder)
-    except OSError as error:
-        raise InputError(str(error.strerror).lower(), file=str(error.filename or directory)) from None
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -3,8 +3,6 @@
 import json
 import re
 import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -12,7 +10,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from berth.errors import InputError
+from berth.errors import InputError, accessing, located
 from berth.manifests.documents import opened, read_document
 from berth.model.codec import convert
 from berth.model.duration import seconds
@@ -49,9 +47,9 @@ def read_providers(path: Path, directory: Path) -> list[Provider]:
     for file in (
         sorted(f for f in path.iterdir() if f.suffix in (".json", ".yaml", ".yml")) if path.is_dir() else [path]
     ):
-        with _within(file):
+        with located(file=file):
             for position, provider in enumerate(convert(read_document(file), _ProviderConfig).providers):
-                with _within(file, f"providers[{position}].defaultCacheDuration"):
+                with located(file=file, field=f"providers[{position}].defaultCacheDuration"):
                     seconds(provider.default_cache_duration)
                 if "/" in provider.name or not (directory / provider.name).is_file():
                     problem = f"there is no program {provider.name!r} in {directory}"
@@ -112,11 +110,11 @@ def _read_registries_conf(main: Path) -> RegistryConfig:
     """Read the file and then its drop-ins, each of which replaces what it names."""
     config = RegistryConfig()
     for file in (main, *sorted(main.with_name(f"{main.name}.d").glob("*.conf"))):
-        with _within(file):
+        with located(file=file):
             document = _read_toml(file, _RegistriesConf)
             rules: dict[str, Rule] = {}
             for position, table in enumerate(document.registry):
-                with _within(file, f"registry[{position}]"):
+                with located(file=file, field=f"registry[{position}]"):
                     rule = table.rule()
                 rules.setdefault(rule.scope, rule)
             legacy, search = document.registries, document.unqualified_search_registries
@@ -156,7 +154,7 @@ def _read_hosts(directory: Path) -> dict[str, tuple[Server, ...]]:
         if not file.exists():
             hosts[name] = (Server("", trust=_read_certificates(folder)),)
             continue
-        with _within(file):
+        with located(file=file):
             top = _read_toml(file, _HostTable)
             servers = (_server(url, table, folder) for url, table in (*top.host.items(), (top.server, top)))
             hosts[name] = tuple(server for server in servers if server)
@@ -198,10 +196,8 @@ def _read_certificates(folder: Path) -> Trust:
 
 
 def _folders(directory: Path) -> list[Path]:
-    try:
+    with accessing(directory):
         return sorted(entry for entry in directory.iterdir() if entry.is_dir() and not entry.name.startswith("."))
-    except OSError as error:
-        raise InputError(str(error.strerror).lower(), file=str(directory)) from None
 
 
 def _read_text(file: Path) -> str:
@@ -218,11 +214,3 @@ def _read_toml(file: Path, kind: type[T]) -> T:
         return convert(tomllib.loads(_read_text(file)), kind)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"broken TOML: {error}") from None
-
-
-@contextmanager
-def _within(file: Path, field: str = "") -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise error.within(file=str(file), field=field) from None

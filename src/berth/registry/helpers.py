@@ -11,7 +11,7 @@ from typing import Literal, Protocol, TypeVar
 
 import msgspec
 
-from berth.errors import InputError
+from berth.errors import InputError, accessing, located
 from berth.model.duration import seconds
 from berth.model.meta import Model
 from berth.registry.credentials import AuthEntry, Credential, Keyring, parse_docker_config, pattern_matches
@@ -113,13 +113,9 @@ class DockerLogin:
     """What `docker login` or `podman login` left for this user."""
 
     def __init__(self, file: Path) -> None:
-        try:
+        with accessing(file), located(file=file):
             self._config = parse_docker_config(file.read_bytes())
             self._stored = self._config.credentials()
-        except OSError as error:
-            raise InputError(error.strerror or "cannot be read", file=str(file)) from None
-        except InputError as error:
-            raise error.within(file=str(file)) from None
         self._answers: Memo[str, Sequence[Credential]] = Memo(256)
 
     @classmethod

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from berth.errors import InputError
+from berth.errors import InputError, located
 from berth.model.duration import seconds
 from berth.model.meta import ObjectMeta, find_condition
 from berth.model.pod import Container, ContainerStatus, Pod, PodStatus
@@ -153,10 +153,8 @@ def _duration(pod: BoundPod, annotation: str, default: float) -> float:
     text = pod.metadata.annotations.get(annotation)
     if text is None:
         return default
-    try:
+    with located(field=annotation):
         return math.inf if text == "forever" else seconds(text)
-    except InputError as error:
-        raise error.within(field=annotation) from None
 
 
 def _exit_code(pod: BoundPod) -> int:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from berth.engine import ProfileConfig, SchedulerConfig
-from berth.errors import InputError
+from berth.errors import InputError, located
 from berth.model.duration import seconds
 from berth.model.pod import DEFAULT_SCHEDULER
 
@@ -39,11 +39,9 @@ def lease_options(config: SchedulerConfig, *, replacing: bool) -> dict[str, obje
         ("lease_renew_deadline", "renewDeadline", election.renew_deadline),
         ("lease_retry_period", "retryPeriod", election.retry_period),
     ):
-        try:
+        with located(field=f"leaderElection.{field}"):
             if text and (duration := seconds(text)):
                 options[option] = duration
-        except InputError as error:
-            raise error.within(field=f"leaderElection.{field}") from None
     if replacing:
         # Sharing its Lease keeps a kube-scheduler that still runs from acting at the same time.
         options["lease_name"] = election.resource_name or STOCK_LEASE

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from berth.engine import Engine
 from berth.engine.plugins.node_unschedulable import CORDON
-from berth.errors import InputError
+from berth.errors import InputError, located
 from berth.manifests.budgets import is_ready
 from berth.model.node import Node, Taint
 from berth.model.pod import Pod
@@ -45,10 +45,8 @@ def choose_nodes(engine: Engine, drain: Sequence[str], lose: Sequence[str]) -> D
     nodes = engine.cluster.nodes
     lost: dict[str, Node] = {}
     for selector in lose:
-        try:
+        with located(field="--lose"):
             requirements = parse_selector(selector)
-        except InputError as error:
-            raise error.within(field="--lose") from None
         slots = nodes.meeting(requirements).nonzero()[0].tolist()
         if not requirements or not slots:
             raise InputError(f"no node matches the label selector {selector!r}", field="--lose")

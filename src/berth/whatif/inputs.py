@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO
 
-from berth.errors import InputError
+from berth.errors import InputError, accessing
 from berth.manifests.apply import apply
 from berth.manifests.documents import opened
 from berth.manifests.inventory import Inventory
@@ -118,7 +118,8 @@ def _label(source: str) -> str:
 
 def _files_under(folder: str) -> Iterator[str]:
     def refuse(error: OSError) -> None:
-        raise InputError((error.strerror or "cannot be read").lower(), file=error.filename)
+        with accessing():
+            raise error
 
     for parent, folders, files in os.walk(folder, onerror=refuse):
         folders[:] = sorted(name for name in folders if not name.startswith("."))

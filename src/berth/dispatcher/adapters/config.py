@@ -10,7 +10,7 @@ from berth.dispatcher.adapters.custom import JOBSET, CustomAdapter, Finish, Pods
 from berth.dispatcher.adapters.job import JOB
 from berth.dispatcher.documents import documents
 from berth.dispatcher.names import OWN_NAME
-from berth.errors import InputError
+from berth.errors import InputError, located
 from berth.kube.resources import Json
 from berth.manifests.documents import read_document
 from berth.model.codec import convert
@@ -57,10 +57,8 @@ def load_adapters(path: str | None) -> tuple[Adapter, ...]:
     """Return the built-in adapters, and those that the file describes."""
     if not path:
         return BUILT_IN
-    try:
+    with located(file=path):
         return adapters_from(read_document(path))
-    except InputError as error:
-        raise error.within(file=path) from None
 
 
 def adapters_from(document: Any) -> tuple[Adapter, ...]:
@@ -71,12 +69,10 @@ def adapters_from(document: Any) -> tuple[Adapter, ...]:
         raise InputError(f"this release reads version {VERSION}, not {version}", field="version")
     adapters = list(BUILT_IN)
     for index, kind in enumerate(convert(document, _File).kinds):
-        try:
+        with located(field=f"kinds[{index}]"):
             adapter = _adapter(kind)
             if any(str(each.resource) == str(adapter.resource) for each in adapters):
                 raise InputError(f"{adapter.resource} is built in or listed twice", field="kind")
-        except InputError as error:
-            raise error.within(field=f"kinds[{index}]") from None
         adapters.append(adapter)
     return tuple(adapters)
 
