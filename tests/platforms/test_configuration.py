@@ -7,11 +7,12 @@ import pytest
 
 from berth.errors import InputError
 from berth.model.codec import convert
+from berth.model.configuration import Secret
 from berth.platforms.export import export
 from berth.platforms.node_files import read_providers, read_registry_config
 from berth.platforms.openshift import Image, ImageDigestMirrorSet, Merged, merge_order
 from berth.platforms.options import RegistryOptions
-from berth.platforms.secrets import Secret, keyring_of
+from berth.platforms.secrets import keyring_of
 from berth.registry.config import RegistryConfig, Server, Trust
 from berth.registry.credentials import Credential
 from berth.registry.reference import parse_reference

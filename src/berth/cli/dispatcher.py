@@ -1,199 +1,24 @@
 """`berth dispatcher`."""
 
-import dataclasses
-import enum
-import re
-from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from berth.cli.flags import ClusterFlags, defers_to_subcommand, duration_option, new_app, with_flags
+from berth.cli.dispatcher_flags import DispatchFlags, InstanceFlags
+from berth.cli.flags import defers_to_subcommand, duration_option, new_app, with_flags
 from berth.cli.printing import Output, OutputFlag, print_json, print_table, warn
-from berth.cli.registry_flags import ClusterRegistryFlags
 from berth.cli.service import LeaseFlags, ServiceFlags
-from berth.cli.webhook_flags import WebhookFlags
-from berth.dispatcher.names import OWN_NAME, STOCK_NAME
-from berth.errors import InputError
-from berth.model.labels import VALUE as LABEL_VALUE
 from berth.text import counted, printable
 
 if TYPE_CHECKING:
-    from berth.dispatcher.overview import Entry, Summary
-    from berth.dispatcher.settings import Settings
+    from berth.dispatcher.overview import Entry
     from berth.kube.client import Client
-    from berth.nodegroups.group import NodeGroup
 
 app = new_app()
 
-_DEFAULT_NAME = "berth-dispatcher"
 
-Kinds = Annotated[str | None, typer.Option(metavar="FILE", help="Further kinds of job, besides Job and JobSet.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
-
-
-class Choose(enum.StrEnum):
-    PREFERENCE = "preference"
-    MOST_ROOM = "most-room"
-
-
-@dataclasses.dataclass(frozen=True)
-class WorkerFlags:
-    worker: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=KUBECONFIG", help="A worker cluster. Repeatable, in order of preference."),
-    ] = None
-    worker_label: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME:KEY=VALUE", help="A worker's label, for jobs' cluster selectors. Repeatable."),
-    ] = None
-    worker_nodegroups: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=FILE", help="A worker's node-group file: nodes it could add count. Repeatable."),
-    ] = None
-    secrets_namespace: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Where the Secrets with workers' kubeconfigs are. Default: the Lease's."),
-    ] = None
-    kubeconfig_dir: Annotated[
-        str, typer.Option(metavar="DIR", help="The folder that a MultiKueueCluster's Path must stay inside.")
-    ] = "/etc/multikueue/kubeconfigs"
-    worker_timeout: Annotated[
-        float, duration_option(help="How long a worker may fail to answer before it counts as unreachable.")
-    ] = 10.0
-
-    def labels(self) -> dict[str, dict[str, str]]:
-        labels: dict[str, dict[str, str]] = {}
-        for entry in self.worker_label or ():
-            if not (found := re.fullmatch(r"([^:=]+):([^:=]+)=([^=]*)", entry)):
-                raise InputError(f"{entry!r} is not NAME:KEY=VALUE", field="--worker-label")
-            labels.setdefault(found[1], {})[found[2]] = found[3]
-        return labels
-
-    def kubeconfigs(self) -> dict[str, str]:
-        from berth.kube.kubeconfig import find_cluster
-
-        paths = _named(self.worker, "--worker", "KUBECONFIG")
-        for path in paths.values():
-            find_cluster(path)  # A slip in the command line should stop the command.
-        return paths
-
-    def node_groups(self) -> Iterator[tuple[str, tuple["NodeGroup", ...]]]:
-        from berth.nodegroups.file import read_groups
-
-        for name, path in _named(self.worker_nodegroups, "--worker-nodegroups", "FILE").items():
-            file = read_groups(path)
-            for warning in file.warnings:
-                warn(warning)
-            yield name, file.groups
-
-
-@dataclasses.dataclass(frozen=True)
-class DispatchFlags:
-    workers: WorkerFlags
-    registry: ClusterRegistryFlags
-    webhook_flags: WebhookFlags
-    kinds: Kinds = None
-    choose: Annotated[
-        Choose, typer.Option(help="Of the workers where a job fits, take the first, or the one with the most room.")
-    ] = Choose.PREFERENCE
-    inspect_images: Annotated[
-        bool,
-        typer.Option("--inspect-images", help="Read images' architectures, and count only nodes that can run them."),
-    ] = False
-    scheduler_config: Annotated[
-        str | None, typer.Option(metavar="FILE", help="The KubeSchedulerConfiguration by which pods are tried.")
-    ] = None
-    scheduling_timeout: Annotated[
-        float, duration_option(help="Dispatch a job again if none of its pods has a node after this long. 0: never.")
-    ] = 600.0
-    origin: Annotated[
-        str,
-        typer.Option(metavar="NAME", help="Marks what this manager makes. Managers that share a worker must differ."),
-    ] = "berth"
-    gc_interval: Annotated[
-        float, duration_option(help="How often to remove what deleted jobs left on workers. 0 turns that off.")
-    ] = 60.0
-    worker_lost_timeout: Annotated[
-        float,
-        duration_option(
-            help="Move a job whose worker has been unreachable this long; it may then run twice. 0: hold it."
-        ),
-    ] = 0.0
-    events_batch_period: Annotated[
-        float, duration_option(help="How long to gather a worker's changes to a job before acting on them.")
-    ] = 1.0
-    controller_name: Annotated[
-        str, typer.Option(metavar="NAME", help=f"The AdmissionChecks to serve. {STOCK_NAME} replaces MultiKueue.")
-    ] = OWN_NAME
-    webhook: Annotated[
-        bool, typer.Option("--webhook", help="Serve a webhook that sets managedBy on jobs in the dispatcher's queues.")
-    ] = False
-
-    def settings(self, lease_key: str) -> "Settings":
-        from berth.dispatcher.adapters.config import load_adapters
-        from berth.dispatcher.protocol import Limits
-        from berth.dispatcher.settings import Settings
-        from berth.manifests.scheduler_config import read_scheduler_config
-
-        if not LABEL_VALUE.fullmatch(self.origin):
-            raise InputError(f"{self.origin!r} is not a valid label value", field="--origin")
-        if not self.controller_name:
-            raise InputError("must not be empty", field="--controller-name")
-        for name in ("scheduling_timeout", "gc_interval", "worker_lost_timeout", "events_batch_period"):
-            if getattr(self, name) < 0:
-                raise InputError("must not be negative", field=f"--{name.replace('_', '-')}")
-        if self.workers.worker_timeout < 0.1:
-            raise InputError("must be at least 100ms", field="--worker-timeout")
-        return Settings(
-            workers=self.workers.kubeconfigs(),
-            worker_labels=self.workers.labels(),
-            node_groups=dict(self.workers.node_groups()),
-            adapters=load_adapters(self.kinds),
-            scheduler_config=read_scheduler_config(self.scheduler_config),
-            most_room=self.choose is Choose.MOST_ROOM,
-            registry=self.registry.options() if self.inspect_images else None,
-            webhook=self.webhook_flags.options("dispatcher") if self.webhook else None,
-            origin=self.origin,
-            controller_name=self.controller_name,
-            secrets_namespace=self.workers.secrets_namespace or lease_key.partition("/")[0],
-            kubeconfig_folder=self.workers.kubeconfig_dir,
-            summary_key=lease_key,
-            limits=Limits(self.scheduling_timeout, self.worker_lost_timeout),
-            worker_timeout=self.workers.worker_timeout,
-            gc_interval=self.gc_interval,
-            events_batch_period=self.events_batch_period,
-        )
-
-
-@dataclasses.dataclass(frozen=True)
-class InstanceFlags:
-    """Which dispatcher a command is about."""
-
-    cluster: ClusterFlags
-    lease_name: Annotated[str, typer.Option(metavar="NAME", help="The dispatcher's Lease.")] = _DEFAULT_NAME
-    lease_namespace: Annotated[
-        str | None,
-        typer.Option(
-            "--lease-namespace",
-            "-n",
-            metavar="NAME",
-            help="Its namespace. Default: the pod's own, or else kube-system.",
-        ),
-    ] = None
-    kinds: Kinds = None
-
-    @property
-    def key(self) -> str:
-        return _lease_key(self.lease_namespace, self.lease_name)
-
-    async def read(self, client: "Client") -> tuple["Summary | None", list["Entry"]]:
-        from berth.dispatcher.adapters.config import load_adapters
-        from berth.dispatcher.overview import list_entries, read_summary
-
-        summary = await read_summary(client, self.key)
-        return summary, await list_entries(client, summary, load_adapters(self.kinds))
 
 
 @app.callback(invoke_without_command=True)
@@ -207,7 +32,7 @@ def dispatcher(call: typer.Context, flags: DispatchFlags, service: ServiceFlags,
     if not defers_to_subcommand(call):
         from berth.dispatcher.service import run
 
-        settings = flags.settings(_lease_key(lease.lease_namespace, lease.lease_name or _DEFAULT_NAME))
+        settings = flags.settings(lease)
         service.build("dispatcher", lease).serve(partial(run, settings))
 
 
@@ -247,10 +72,10 @@ def declare_dead(
     dry_run: DryRun = False,
 ) -> None:
     """Let the jobs that are held on a worker move. Be sure that it is dead: if not, they will run twice."""
-    from berth.dispatcher import overview
+    from berth.dispatcher import interventions
 
     async def work(client: "Client") -> list["Entry"]:
-        return await overview.declare_dead(client, name, *await instance.read(client), dry_run=dry_run)
+        return await interventions.declare_dead(client, name, *await instance.read(client), dry_run=dry_run)
 
     entries = instance.cluster.run("dispatcher", work)
     for entry in entries:
@@ -273,34 +98,16 @@ def remove_finalizers(
     It stops no job and keeps each record, so a dispatcher that is installed again carries on. It refuses while a
     dispatcher holds the Lease.
     """
-    from berth.dispatcher import overview
+    from berth.dispatcher import interventions, overview
 
     async def work(client: "Client") -> None:
         if not dry_run:
-            await overview.wait_until_stopped(client, instance.key, wait)
+            await interventions.wait_until_stopped(client, instance.key, wait)
         done = 0
         for entry in overview.guarded(*await instance.read(client)):
-            if dry_run or await overview.remove_finalizer(client, entry):
+            if dry_run or await interventions.remove_finalizer(client, entry):
                 done += 1
                 print(printable(f"{entry}: {entry.whereabouts}"), flush=True)
         print(f"{'Would remove' if dry_run else 'Removed'} the finalizer from {counted(done, 'job')}.")
 
     instance.cluster.run("dispatcher", work)
-
-
-def _named(entries: list[str] | None, flag: str, what: str) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for entry in entries or ():
-        name, _, value = entry.partition("=")
-        if not value or not LABEL_VALUE.fullmatch(name):
-            raise InputError(f"{entry!r} is not NAME={what}, with a name that could be a label's value", field=flag)
-        if name in found:
-            raise InputError(f"{name} is given twice", field=flag)
-        found[name] = value
-    return found
-
-
-def _lease_key(namespace: str | None, name: str) -> str:
-    from berth.kube.kubeconfig import home_namespace
-
-    return f"{home_namespace(namespace)}/{name}"

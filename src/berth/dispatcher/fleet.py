@@ -24,7 +24,8 @@ from berth.kube.backoff import Backoff
 from berth.kube.client import Client
 from berth.kube.context import Context
 from berth.kube.logs import log
-from berth.model.meta import Labels, Object
+from berth.model.configuration import Secret
+from berth.model.meta import Labels
 
 _RECONNECT = Backoff(0.5, 30.0)
 _RELOAD_PERIOD = 1.0
@@ -34,12 +35,6 @@ _LISTING_PATIENCE = 6
 """Jobs wait for a worker's first lists for this many worker timeouts."""
 
 Serve = Callable[[Session], Awaitable[None]]
-
-
-class Secret(Object, frozen=True):
-    PLURAL = "secrets"
-
-    data: dict[str, bytes] = {}
 
 
 @dataclass(frozen=True)
@@ -215,4 +210,4 @@ def _trimmed(secret: Secret) -> Secret:
     """Keep no secret that is not a kubeconfig; `kubectl apply` leaves a second copy in an annotation."""
     annotations = {key: value for key, value in secret.metadata.annotations.items() if key == PREFERENCE}
     data = {key: value for key, value in secret.data.items() if key == "kubeconfig"}
-    return Secret(replace(secret.metadata, annotations=annotations), data)
+    return Secret(replace(secret.metadata, annotations=annotations), data=data)

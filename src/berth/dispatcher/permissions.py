@@ -1,11 +1,7 @@
 """The least that the dispatcher needs on the manager and on a worker."""
 
-from berth.dispatcher.fleet import Secret
 from berth.dispatcher.kueue import api
 from berth.dispatcher.names import STOCK_NAME
-from berth.dispatcher.overview import CONFIG_MAPS
-from berth.dispatcher.references import CONFIG_MAPS as MOUNTED_CONFIG_MAPS
-from berth.dispatcher.references import SECRETS, SERVICE_ACCOUNTS
 from berth.dispatcher.session import ADMISSION_KINDS, IDENTITY
 from berth.dispatcher.settings import Settings
 from berth.kube.access import EVENT_PERMISSION, READ, Permission, allow
@@ -13,6 +9,7 @@ from berth.kube.lease import LEASES
 from berth.kube.webhook_server import webhook_permissions
 from berth.live.cluster import permissions as live_permissions
 from berth.model.admission import PriorityClass
+from berth.model.configuration import ConfigMap, Secret, ServiceAccount
 from berth.model.policy import Namespace
 from berth.model.workloads import DaemonSet
 from berth.platforms.cluster import platform_permissions
@@ -25,7 +22,7 @@ def manager_permissions(settings: Settings, *, kueue: bool = True) -> list[Permi
         EVENT_PERMISSION,
         allow(PriorityClass, *READ, why="the order of waiting jobs"),
         allow(Secret, *READ, namespace=settings.secrets_namespace, why="workers' kubeconfigs"),
-        allow(CONFIG_MAPS, "create", "patch", namespace=namespace, names=[name], why="`berth dispatcher status`"),
+        allow(ConfigMap, "create", "patch", namespace=namespace, names=[name], why="`berth dispatcher status`"),
     ]
     for adapter in settings.adapters:
         needed.append(allow(adapter.resource, *READ, "get", "patch", why="the record and the finalizer"))
@@ -45,10 +42,7 @@ def worker_permissions(settings: Settings, *, kueue: bool = True) -> list[Permis
     needed = [
         allow(Namespace, "get", names=[IDENTITY], why="the cluster's health and identity"),
         *live_permissions((*ADMISSION_KINDS, *[DaemonSet] * bool(settings.node_groups))),
-        *(
-            allow(kind, "get", why="whether a job can start")
-            for kind in (SECRETS, MOUNTED_CONFIG_MAPS, SERVICE_ACCOUNTS)
-        ),
+        *(allow(kind, "get", why="whether a job can start") for kind in (Secret, ConfigMap, ServiceAccount)),
     ]
     copied = [adapter.resource for adapter in settings.adapters] + [api.WORKLOADS] * kueue
     needed += [allow(kind, *READ, "get", "create", "patch", "delete", why="running jobs") for kind in copied]
@@ -62,7 +56,5 @@ def worker_permissions(settings: Settings, *, kueue: bool = True) -> list[Permis
 def removal_permissions(settings: Settings) -> list[Permission]:
     """For `berth dispatcher remove-finalizers`."""
     namespace, _, name = settings.summary_key.partition("/")
-    own = [
-        allow(kind, "get", namespace=namespace, names=[name], why="whether it runs") for kind in (LEASES, CONFIG_MAPS)
-    ]
+    own = [allow(kind, "get", namespace=namespace, names=[name], why="whether it runs") for kind in (LEASES, ConfigMap)]
     return own + [allow(each.resource, "list", "get", "patch", why="the finalizer") for each in settings.adapters]

@@ -16,6 +16,8 @@ from berth.model.codec import decode
 from berth.model.meta import Labels, Model, Object
 
 VERSION = 1
+STATES = ("Waiting", "Assigned", "Committed", "Releasing", "Held", "Unknown")
+"""What `state_of` calls an unfinished job."""
 
 
 class Phase(StrEnum):
@@ -142,3 +144,9 @@ def is_stray(marks: Marks, record: Record | None) -> bool:
     The cluster's name plays no part, since two names may lead to one cluster.
     """
     return record is None or not record.placed or record.marks != marks
+
+
+def state_of(record: Record) -> str:
+    if record.outcome_unknown:
+        return "Unknown"
+    return "Held" if record.lost_since is not None else record.phase.value

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable
 from functools import partial
 
-from berth.dispatcher import summary, webhook
+from berth.dispatcher import reporting, webhook
 from berth.dispatcher.driver import Driver
 from berth.dispatcher.fleet import Fleet
 from berth.dispatcher.kueue.loops import KueueLoops
@@ -46,8 +46,8 @@ async def _lead(settings: Settings, context: Context) -> None:
     await context.synced()
     fleet.start(serve)
     KueueLoops(context, manager, fleet).start()
-    context.spawn(summary.publish(settings.summary_key, manager, fleet))
-    context.spawn(summary.count_jobs(manager))
+    context.spawn(reporting.publish(settings.summary_key, manager, fleet))
+    context.spawn(reporting.count_jobs(manager))
     driver.start()
     # Priority means nothing until every job that waits has been queued.
     for _ in range(100):

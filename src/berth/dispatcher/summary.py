@@ -1,60 +1,52 @@
 """What a running dispatcher tells `berth dispatcher status`: a ConfigMap beside its Lease."""
 
-import asyncio
 import time
-from collections import Counter
 
-import msgspec
+from berth.errors import InputError, located
+from berth.kube.client import Client
+from berth.kube.clock import unix_time
+from berth.model.codec import decode
+from berth.model.configuration import ConfigMap
+from berth.model.meta import Labels, Model
 
-from berth.dispatcher.fleet import Fleet
-from berth.dispatcher.manager import Manager
-from berth.dispatcher.metrics import JOBS
-from berth.dispatcher.overview import (
-    CONFIG_MAPS,
-    HEARTBEAT,
-    STATES,
-    SUMMARY_FIELD,
-    VERSION,
-    ServedKind,
-    Summary,
-    WorkerSummary,
-    state_of,
-)
-from berth.kube.clock import timestamp
-from berth.kube.queue import Requeue, WorkQueue
-
-_COUNT_PERIOD = 5.0
+VERSION = 1
+SUMMARY_FIELD = "summary.json"
+HEARTBEAT = 60.0
 
 
-async def publish(key: str, manager: Manager, fleet: Fleet) -> None:
-    namespace, _, name = key.partition("/")
-    kinds = tuple(
-        ServedKind(each.resource.api_version, each.name, each.resource.plural) for each in manager.adapters.values()
-    )
-
-    async def write(_: str) -> Requeue:
-        workers = tuple(
-            WorkerSummary(each.name, each.link.value, timestamp(each.since), each.message, each.spec.labels)
-            for each in fleet.workers.values()
-        )
-        summary = msgspec.json.encode(Summary(VERSION, manager.origin, timestamp(time.time()), workers, kinds))
-        document = {"metadata": {"name": name, "namespace": namespace}, "data": {SUMMARY_FIELD: summary.decode()}}
-        await manager.client.apply(CONFIG_MAPS, document)
-        return Requeue(HEARTBEAT)
-
-    queue: WorkQueue[str] = WorkQueue("summary")
-    queue.add(key)
-    fleet.listeners.append(lambda _: queue.add(key))
-    await queue.run(write)
+class WorkerSummary(Model, frozen=True):
+    name: str
+    state: str
+    since: str
+    message: str
+    labels: Labels
 
 
-async def count_jobs(manager: Manager) -> None:
-    while True:
-        counts = Counter(
-            state_of(each.record)
-            for each in manager.all_tracked()
-            if each.record.placed or (each.record.message and not each.adapter.outcome(each.job).decided)
-        )
-        for state in STATES:
-            JOBS.labels(state).set(counts[state])
-        await asyncio.sleep(_COUNT_PERIOD)
+class ServedKind(Model, frozen=True):
+    api_version: str
+    kind: str
+    plural: str
+
+
+class Summary(Model, frozen=True):
+    version: int
+    origin: str
+    updated: str
+    workers: tuple[WorkerSummary, ...]
+    kinds: tuple[ServedKind, ...]
+
+    @property
+    def current(self) -> bool:
+        return time.time() - unix_time(self.updated) < 3 * HEARTBEAT
+
+
+async def read_summary(client: Client, key: str) -> Summary | None:
+    found = await client.find(ConfigMap, key)
+    text = found.data.get(SUMMARY_FIELD) if found else None
+    if text is None:
+        return None
+    with located(subject=f"ConfigMap {key}"):
+        version = decode(text.encode(), dict).get("version")
+        if version != VERSION:
+            raise InputError(f"has version {version}, and this release reads version {VERSION}: upgrade Berth")
+        return decode(text.encode(), Summary)

@@ -11,8 +11,8 @@ from berth.kube.client import Client
 from berth.kube.errors import Forbidden, NotFound
 from berth.kube.resources import Json, raw
 from berth.manifests.documents import parse_document
+from berth.model.configuration import ConfigMap
 from berth.model.workloads import DaemonSet, Deployment
-from berth.platforms.sources import ConfigMap
 
 PARTS = ("scheduler", "arch", "autoscaler", "dispatcher", "extender", "patcher", "patcher-agent")
 

@@ -2,8 +2,8 @@
 
 import time
 
-from berth.dispatcher.overview import read_summary
 from berth.dispatcher.protocol import Link
+from berth.dispatcher.summary import read_summary
 from berth.doctor.findings import Verdict, fault, ok, warning
 from berth.doctor.installed import Installed
 from berth.doctor.needs import Needs, lease_key, patcher_namespace
@@ -11,9 +11,9 @@ from berth.kube.access import Permission, missing
 from berth.kube.client import Client
 from berth.kube.clock import unix_time
 from berth.kube.lease import LEASES
+from berth.model.configuration import ServiceAccount
 from berth.model.policy import Namespace
 from berth.patcher.status import read_status
-from berth.platforms.secrets import ServiceAccount
 from berth.text import counted, some
 
 _CLOCK_SKEW = 60.0

@@ -12,8 +12,8 @@ from berth.kube.certificates import CERTIFICATE
 from berth.kube.client import Client
 from berth.kube.webhook import WebhookOptions
 from berth.kube.webhook_server import CONFIGURATIONS
+from berth.model.configuration import Secret
 from berth.model.pod import Pod
-from berth.platforms.secrets import Secret
 
 _SOON = timedelta(days=14)
 _PROBE = {

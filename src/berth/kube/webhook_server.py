@@ -18,13 +18,14 @@ from berth.kube.context import Context
 from berth.kube.informer import Informer
 from berth.kube.logs import log
 from berth.kube.queue import Requeue, WorkQueue
-from berth.kube.resources import Json, Resource
+from berth.kube.resources import Json, Resource, raw
 from berth.kube.webhook import Hook, Mutator, WebhookOptions, application
+from berth.model.configuration import Secret
 
 CONFIGURATIONS: Resource[Json] = Resource(
     "admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations", "MutatingWebhookConfiguration", namespaced=False
 )
-_SECRETS: Resource[Json] = Resource("v1", "secrets", "Secret")
+_SECRETS = raw(Secret)
 _FILE_POLL = 1.0
 _ROTATION_POLL = 3600.0
 

@@ -4,9 +4,10 @@ from typing import Any
 
 from berth.errors import BerthError
 from berth.kube.client import Client
-from berth.kube.resources import Json, Resource, key_of
+from berth.kube.resources import Json, Resource, key_of, raw
+from berth.model.configuration import ConfigMap
 
-CONFIG_MAPS: Resource[Json] = Resource("v1", "configmaps", "ConfigMap")
+CONFIG_MAPS = raw(ConfigMap)
 
 _MARK = "kube-berth.io/managed-by"
 _PATCHER = "berth-patcher"

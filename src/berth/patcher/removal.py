@@ -12,7 +12,7 @@ from berth.errors import BerthError
 from berth.extension import readiness
 from berth.kube.client import Client
 from berth.kube.errors import ApiError, Conflict, Forbidden
-from berth.kube.resources import Json, Resource
+from berth.model.configuration import ServiceAccount
 from berth.patcher import daemonset, openshift
 from berth.patcher import rollout as rollouts
 from berth.patcher.layouts import LAYOUTS, OPENSHIFT
@@ -20,8 +20,6 @@ from berth.patcher.ownership import CONFIG_MAPS, Refusal, remove
 from berth.patcher.rollout import INTENT, PROGRESS, Intent, Rollout, report_key
 from berth.patcher.schedulers import control_plane_nodes, find_schedulers
 from berth.patcher.turns import still_patched
-
-SERVICE_ACCOUNTS: Resource[Json] = Resource("v1", "serviceaccounts", "ServiceAccount")
 
 _POLL = 0.5
 
@@ -96,6 +94,6 @@ async def _keep_agents(client: Client, rollout: Rollout, nodes: list[str], now: 
 
 
 async def _hand_over(client: Client, namespace: str, owner: str) -> None:
-    account = await client.get(SERVICE_ACCOUNTS, f"{namespace}/{owner}")
-    reference = {"apiVersion": "v1", "kind": "ServiceAccount", "name": owner, "uid": account["metadata"]["uid"]}
+    account = await client.get(ServiceAccount, f"{namespace}/{owner}")
+    reference = {"apiVersion": "v1", "kind": "ServiceAccount", "name": owner, "uid": account.metadata.uid}
     await client.patch(CONFIG_MAPS, f"{namespace}/{rollouts.NAME}", {"metadata": {"ownerReferences": [reference]}})

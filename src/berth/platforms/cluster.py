@@ -11,12 +11,13 @@ from collections.abc import Callable
 
 from berth.kube.access import Permission, allow
 from berth.kube.client import Client
+from berth.model.configuration import Secret, ServiceAccount
 from berth.model.pod import Pod
 from berth.platforms.affinity import operating_system
 from berth.platforms.findings import Findings, images_of
 from berth.platforms.inspectors import node_inspector
 from berth.platforms.options import RegistryOptions
-from berth.platforms.secrets import PullSecrets, Secret, ServiceAccount
+from berth.platforms.secrets import PullSecrets
 from berth.platforms.sources import RegistrySources, source_permissions
 from berth.registry.credentials import Keyring
 from berth.registry.errors import RegistryError

@@ -9,7 +9,7 @@ from berth.errors import InputError
 from berth.kube.client import Client
 from berth.kube.errors import ApiError, Forbidden
 from berth.kube.logs import log
-from berth.model.meta import Object
+from berth.model.configuration import Secret, ServiceAccount
 from berth.model.pod import Named, Pod
 from berth.registry.credentials import Credential, Keyring, parse_docker_config
 from berth.registry.errors import RegistryError
@@ -21,22 +21,6 @@ _KEY_BY_TYPE = {"kubernetes.io/dockerconfigjson": ".dockerconfigjson", "kubernet
 _LIFETIME = 10.0
 _Key = tuple[str, tuple[Named, ...] | str]
 """A namespace, with the secrets or else the name of the service account that lists them."""
-
-
-class Secret(Object, frozen=True):
-    PLURAL = "secrets"
-
-    type: str = ""
-    data: dict[str, bytes] = {}
-
-    def __repr__(self) -> str:
-        return f"Secret({self.key})"
-
-
-class ServiceAccount(Object, frozen=True):
-    PLURAL = "serviceaccounts"
-
-    image_pull_secrets: tuple[Named, ...] = ()
 
 
 def keyring_of(secrets: Iterable[Secret]) -> Keyring:

@@ -10,23 +10,18 @@ from berth.kube.client import Client
 from berth.kube.errors import ServerError, TooManyRequests
 from berth.kube.informer import Informer
 from berth.kube.logs import log
+from berth.model.configuration import ConfigMap, Secret
 from berth.model.meta import Object
 from berth.platforms.node_files import read_registry_config
 from berth.platforms.openshift import CONFIG_NAMESPACE, IMAGE_CONFIG_NAME, MIRROR_SET_KINDS, Image, Merged
 from berth.platforms.options import RegistryOptions
-from berth.platforms.secrets import Secret, keyring_of
+from berth.platforms.secrets import keyring_of
 from berth.registry.credentials import Keyring
 
 T = TypeVar("T", bound=Object)
 
 _FILE_POLL = 2.0
 _PATIENCE = 15.0
-
-
-class ConfigMap(Object, frozen=True):
-    PLURAL = "configmaps"
-
-    data: dict[str, str] = {}
 
 
 def source_permissions(options: RegistryOptions) -> list[Permission]:

@@ -16,8 +16,9 @@ from berth.kube.client import Client
 from berth.kube.errors import AlreadyExists, Forbidden, Invalid
 from berth.kube.kubeconfig import find_cluster
 from berth.kube.logs import log
-from berth.kube.resources import Json, Kind, Resource, key_of, resource_of
+from berth.kube.resources import Json, Kind, key_of, resource_of
 from berth.model.admission import PriorityClass
+from berth.model.configuration import ServiceAccount
 from berth.model.meta import Object
 from berth.model.node import Node
 from berth.model.pod import Pod
@@ -47,7 +48,6 @@ _CONTROLLERS = (
     "taint-eviction-controller",
     "ttl-after-finished",
 )
-_SERVICE_ACCOUNT: Resource[Json] = Resource("v1", "serviceaccounts", "ServiceAccount")
 _WRITERS = 16
 _PAUSE = 0.1
 _PATIENCE = 180.0
@@ -109,7 +109,7 @@ async def _fill(client: Client, contents: Contents) -> int:
         await client.apply(Namespace, namespace)
     await _create_all(client, Node, contents.nodes)
     for name in {"default", *(namespace["metadata"]["name"] for namespace in contents.namespaces)}:
-        await _until(partial(client.find, _SERVICE_ACCOUNT, f"{name}/default"), "the controller manager")
+        await _until(partial(client.find, ServiceAccount, f"{name}/default"), "the controller manager")
     await _until(lambda: _nodes_are_open(client), "the nodes")
     return await _create_all(client, Pod, contents.pods, refusable=True)
 
