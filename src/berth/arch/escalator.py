@@ -9,12 +9,12 @@ from berth.kube.context import Context
 from berth.kube.errors import ApiError, Forbidden
 from berth.kube.lease import LEASES
 from berth.kube.logs import log
+from berth.kube.queue import repeat
 from berth.kube.resources import Json, key_of, raw
 from berth.model.node import Node
+from berth.nodegroups.lease import LEASE_NAME, LEASE_NAMESPACE
+from berth.nodegroups.marks import TAINT
 
-LEASE_NAMESPACE, LEASE_NAME = "kube-system", "escalator-leader-elect"
-
-_TAINT = "atlassian.com/escalator"
 _INTERVAL = 600.0
 _WARNING = (
     "STOCK ESCALATOR SEEMS TO RUN HERE. Its default node group ignores pods that have node affinity, which berth arch"
@@ -25,7 +25,8 @@ _WARNING = (
 
 async def warn_of_escalator(context: Context) -> None:
     """Warn in the log, in an event and in a gauge, again and again while it is there."""
-    while True:
+
+    async def look() -> None:
         try:
             sign = await find_sign(context.client)
         except ApiError as error:
@@ -35,7 +36,8 @@ async def warn_of_escalator(context: Context) -> None:
             if sign:
                 log.error(_WARNING, found=f"{sign['kind']} {key_of(sign)}")
                 context.events.record(sign, "StockEscalatorFound", _WARNING, warning=True)
-        await asyncio.sleep(_INTERVAL)
+
+    await repeat("escalator-check", look, every=_INTERVAL)
 
 
 async def find_sign(client: Client) -> Json | None:
@@ -46,7 +48,7 @@ async def find_sign(client: Client) -> Json | None:
     async for page in client.pages(Node):
         for item in page.items:
             node = decode_item(item, raw(Node))
-            tainted = any(taint["key"] == _TAINT for taint in node["spec"].get("taints", ()))
+            tainted = any(taint["key"] == TAINT for taint in node["spec"].get("taints", ()))
             if tainted and not _written_by_berth(node, "taints"):
                 return node
             await asyncio.sleep(0)  # The webhook answers on this loop.

@@ -1,6 +1,5 @@
 """What `berth arch` must be allowed to do, besides holding its Lease."""
 
-from berth.arch.escalator import LEASE_NAME, LEASE_NAMESPACE
 from berth.arch.policy import ClusterPodPlacementConfig, PodPlacementConfig
 from berth.arch.service import ArchOptions
 from berth.kube.access import EVENT_PERMISSION, READ, Permission, allow
@@ -9,6 +8,7 @@ from berth.kube.webhook_server import CONFIGURATIONS, webhook_permissions
 from berth.model.node import Node
 from berth.model.pod import Pod
 from berth.model.policy import Namespace
+from berth.nodegroups.lease import LEASE_NAME, LEASE_NAMESPACE
 from berth.platforms.cluster import platform_permissions
 
 

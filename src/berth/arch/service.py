@@ -22,10 +22,10 @@ from berth.arch.policy import (
     Policy,
     policy_for,
 )
-from berth.errors import InputError
+from berth.kube.backoff import Backoff
 from berth.kube.context import Context
 from berth.kube.informer import Informer
-from berth.kube.logs import log
+from berth.kube.queue import WorkQueue
 from berth.kube.resources import Json, metadata_of
 from berth.kube.webhook import AdmissionRequest, Hook, WebhookOptions
 from berth.kube.webhook_server import serve_webhook
@@ -38,7 +38,7 @@ from berth.platforms.export import check_destination, export
 from berth.platforms.options import RegistryOptions
 from berth.platforms.sources import RegistrySources, wait_settled
 
-_EXPORT_RETRY = 5.0
+_EXPORT_RETRY = Backoff(1.0, 5.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,14 +122,6 @@ async def _follow_policy(context: Context, options: ArchOptions) -> Callable[[Po
 
 
 async def _keep_exported(sources: RegistrySources, directory: Path) -> None:
-    changed = asyncio.Event()
-    sources.on_change(changed.set)
-    while True:
-        await changed.wait()
-        changed.clear()
-        try:
-            await asyncio.to_thread(export, sources.config, directory)
-        except InputError as error:
-            log.warning("Cannot export the registry configuration", error=str(error))
-            await asyncio.sleep(_EXPORT_RETRY)
-            changed.set()
+    queue: WorkQueue[Path] = WorkQueue("registry-export", _EXPORT_RETRY)
+    sources.on_change(lambda: queue.add(directory))
+    await queue.run(lambda folder: asyncio.to_thread(export, sources.config, folder))

@@ -13,12 +13,11 @@ from berth.autoscaler.scaler import Scaler
 from berth.engine import Engine, SchedulerConfig
 from berth.errors import BerthError
 from berth.kube.access import missing
-from berth.kube.backoff import Backoff
 from berth.kube.context import Context
 from berth.kube.errors import ApiError
 from berth.kube.lease import LEASES
 from berth.kube.logs import log
-from berth.kube.queue import Requeue, WorkQueue
+from berth.kube.queue import Requeue, repeat
 from berth.live.cluster import LiveCluster
 from berth.nodegroups.census import Census
 from berth.nodegroups.decision import Decision, Scan, decide
@@ -51,14 +50,12 @@ async def run(context: Context, settings: Settings) -> None:
             if lacking := await missing(context.client, PERMISSIONS):
                 log.warning("Permissions are missing", missing="; ".join(map(str, lacking)))
 
-    async def reconcile(_: str) -> Requeue:
+    async def step() -> Requeue:
         started = time.monotonic()
         await autoscaler.scan()
         return Requeue(settings.scan_interval - (time.monotonic() - started))
 
-    queue: WorkQueue[str] = WorkQueue("autoscaler", Backoff(longest=settings.scan_interval))
-    queue.add("scan")
-    await queue.run(reconcile)
+    await repeat("autoscaler", step, every=settings.scan_interval)
 
 
 class Autoscaler:

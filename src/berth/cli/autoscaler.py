@@ -11,6 +11,7 @@ import typer
 from berth.cli.flags import ClusterFlags, duration_option, new_app, with_flags
 from berth.cli.service import LeaseFlags
 from berth.errors import InputError
+from berth.nodegroups.lease import LEASE_NAME, LEASE_NAMESPACE
 
 if TYPE_CHECKING:
     from berth.autoscaler.provider import Provider
@@ -48,11 +49,11 @@ class ElectionFlags:
     leader_elect: Annotated[bool, typer.Option(help="Act only while holding the Lease.")] = False
     lease_name: Annotated[
         str, typer.Option("--leader-elect-config-name", "--lease-name", metavar="NAME", help="The Lease.")
-    ] = "escalator-leader-elect"
+    ] = LEASE_NAME
     lease_namespace: Annotated[
         str,
         typer.Option("--leader-elect-config-namespace", "--lease-namespace", metavar="NAME", help="Its namespace."),
-    ] = "kube-system"
+    ] = LEASE_NAMESPACE
     lease_duration: Annotated[
         float,
         duration_option(

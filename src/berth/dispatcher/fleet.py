@@ -24,6 +24,7 @@ from berth.kube.backoff import Backoff
 from berth.kube.client import Client
 from berth.kube.context import Context
 from berth.kube.logs import log
+from berth.kube.queue import WorkQueue
 from berth.model.configuration import Secret
 from berth.model.meta import Labels
 
@@ -131,16 +132,14 @@ class Fleet:
     def start(self, serve: Serve) -> None:
         """Connect to each worker. `serve` is called just before a session is offered, and its result is awaited."""
         self._update(serve)
-        outdated = asyncio.Event()
+        queue: WorkQueue[str] = WorkQueue("fleet")
         for store in (self._secrets, self._manager.clusters, self._manager.configs, self._manager.checks):
-            store.on_change(lambda *_: outdated.set())
+            store.on_change(lambda *_: queue.add("workers"))
 
-        async def follow() -> None:
-            while await outdated.wait():
-                outdated.clear()
-                self._update(serve)
+        async def reconcile(_: str) -> None:
+            self._update(serve)
 
-        self._context.spawn(follow())
+        self._context.spawn(queue.run(reconcile))
 
     def sessions(self) -> list[Session]:
         return [worker.session for worker in self.workers.values() if worker.session]

@@ -1,6 +1,5 @@
 """Keeps the summary and the gauge of jobs current."""
 
-import asyncio
 import time
 from collections import Counter
 
@@ -12,7 +11,7 @@ from berth.dispatcher.metrics import JOBS
 from berth.dispatcher.record import STATES, state_of
 from berth.dispatcher.summary import HEARTBEAT, SUMMARY_FIELD, VERSION, ServedKind, Summary, WorkerSummary
 from berth.kube.clock import timestamp
-from berth.kube.queue import Requeue, WorkQueue
+from berth.kube.queue import Requeue, WorkQueue, repeat
 from berth.model.configuration import ConfigMap
 
 _COUNT_PERIOD = 5.0
@@ -41,7 +40,7 @@ async def publish(key: str, manager: Manager, fleet: Fleet) -> None:
 
 
 async def count_jobs(manager: Manager) -> None:
-    while True:
+    async def count() -> None:
         counts = Counter(
             state_of(each.record)
             for each in manager.all_tracked()
@@ -49,4 +48,5 @@ async def count_jobs(manager: Manager) -> None:
         )
         for state in STATES:
             JOBS.labels(state).set(counts[state])
-        await asyncio.sleep(_COUNT_PERIOD)
+
+    await repeat("job-counts", count, every=_COUNT_PERIOD)

@@ -1,7 +1,5 @@
 """Removes what a worker holds under the dispatcher's origin and no record accounts for."""
 
-import asyncio
-
 from berth.dispatcher.documents import Document
 from berth.dispatcher.manager import JobKey, Manager
 from berth.dispatcher.metrics import STRAYS
@@ -10,6 +8,7 @@ from berth.dispatcher.remote import RemoteJob, remove_workload
 from berth.dispatcher.session import Session
 from berth.errors import InputError
 from berth.kube.logs import log
+from berth.kube.queue import repeat
 
 
 class Sweeper:
@@ -27,13 +26,15 @@ class Sweeper:
             cache.on_change(lambda old, new, kind=kind: self._suspect(JobKey(kind, new.key) if new else None))  # type: ignore[misc]
         session.workloads.on_change(lambda old, new: self._suspect(RemoteJob.job_of(new)))
         session.context.spawn(session.suspects.run(self._sweep, workers=4))
-        while self._interval:
-            await asyncio.sleep(self._interval)
-            for kind, cache in session.copies.items():
-                for key in cache:
-                    self._suspect(JobKey(kind, key))
-            for workload in session.workloads.values():
-                self._suspect(RemoteJob.job_of(workload))
+        if self._interval:
+            await repeat(f"rounds-on-{session.name}", self._suspect_all, every=self._interval)
+
+    async def _suspect_all(self) -> None:
+        for kind, cache in self._session.copies.items():
+            for key in cache:
+                self._suspect(JobKey(kind, key))
+        for workload in self._session.workloads.values():
+            self._suspect(RemoteJob.job_of(workload))
 
     def _suspect(self, key: JobKey | None) -> None:
         jobs = self._manager.jobs.get(key.kind) if key else None

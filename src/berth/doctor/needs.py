@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from berth.arch import permissions as arch
-from berth.arch.escalator import LEASE_NAME, LEASE_NAMESPACE
 from berth.arch.service import ArchOptions
 from berth.autoscaler import permissions as autoscaler
 from berth.dispatcher.adapters.config import BUILT_IN, adapters_from
@@ -18,6 +17,7 @@ from berth.extender import permissions as extender
 from berth.kube.access import READ, Permission, lease_permissions
 from berth.kube.webhook import WebhookOptions
 from berth.nodegroups.file import parse_groups
+from berth.nodegroups.lease import LEASE_NAME, LEASE_NAMESPACE
 from berth.patcher.permissions import agent_permissions, controller_permissions
 from berth.platforms.options import RegistryOptions
 from berth.sandbox import provider as sandbox

@@ -115,3 +115,14 @@ class WorkQueue(Generic[K]):
         else:
             log.error("Reconcile failed unexpectedly", queue=self.name, key=key, exc_info=error)
         return Requeue(max(self._backoff.delay(failures), getattr(error, "retry_after", None) or 0.0))
+
+
+async def repeat(name: str, step: Callable[[], Awaitable[Requeue | None]], *, every: float) -> None:
+    """The control loop for what no watch announces: step now, and again after `every` seconds or as the step wishes."""
+
+    async def reconcile(_: str) -> Requeue:
+        return await step() or Requeue(every)
+
+    queue: WorkQueue[str] = WorkQueue(name, Backoff(longest=every))
+    queue.add(name)
+    await queue.run(reconcile)

@@ -9,13 +9,12 @@ from msgspec.structs import replace
 from prometheus_client import Counter
 
 from berth.errors import BerthError
-from berth.kube.backoff import Backoff
 from berth.kube.client import Client
 from berth.kube.clock import timestamp
 from berth.kube.context import Context
 from berth.kube.errors import ApiError, Unreachable
 from berth.kube.logs import log
-from berth.kube.queue import Requeue, WorkQueue
+from berth.kube.queue import Requeue, repeat
 from berth.patcher import rollout as rollouts
 from berth.patcher.host import Host
 from berth.patcher.records import Record, dump, load
@@ -196,12 +195,10 @@ async def run(context: Context, host: Host, node: str, namespace: str, interval:
     """Poll rather than watch: the host's files must be looked at anyway, and a turn needs a fresh read."""
     agent = Agent(context.client, host, node, namespace)
 
-    async def reconcile(_: str) -> Requeue:
+    async def step() -> Requeue:
         report = await agent.step()
         busy = report is not None and (report.has_turn or report.state == "waiting")
         return Requeue(min(interval, _BUSY_INTERVAL) if busy else interval)
 
-    queue: WorkQueue[str] = WorkQueue("patcher-agent", Backoff(longest=interval))
-    queue.add(node)
     await context.synced()
-    await queue.run(reconcile)
+    await repeat("patcher-agent", step, every=interval)

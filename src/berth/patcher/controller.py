@@ -9,13 +9,12 @@ from prometheus_client import Gauge
 
 from berth.errors import InputError
 from berth.extension import readiness
-from berth.kube.backoff import Backoff
 from berth.kube.client import Client
 from berth.kube.context import Context
 from berth.kube.errors import Forbidden, Invalid, NotFound
 from berth.kube.events import EventRecorder
 from berth.kube.logs import log
-from berth.kube.queue import Requeue, WorkQueue
+from berth.kube.queue import repeat
 from berth.patcher import openshift, turns
 from berth.patcher import rollout as rollouts
 from berth.patcher.daemonset import PodRefused, ensure_agents
@@ -119,15 +118,8 @@ class Controller:
 async def run(context: Context, namespace: str, intent: Intent | None, interval: float) -> None:
     async def control(term: Context) -> None:
         controller = Controller(term.client, term.events, namespace, intent)
-
-        async def reconcile(_: str) -> Requeue:
-            await controller.step()
-            return Requeue(interval)
-
-        queue: WorkQueue[str] = WorkQueue("patcher", Backoff(longest=interval))
-        queue.add(namespace)
         await term.synced()
-        await queue.run(reconcile)
+        await repeat("patcher", controller.step, every=interval)
 
     if intent is None:
         log.warning("Patching is off: start with --enable to turn it on")

@@ -11,6 +11,7 @@ from berth.errors import BerthError
 from berth.extension.client import Extenders
 from berth.kube.context import Context
 from berth.kube.logs import log
+from berth.kube.queue import repeat
 from berth.live.cluster import LiveCluster
 from berth.model.meta import find_condition
 from berth.model.pod import Pod
@@ -60,7 +61,7 @@ class Scheduler:
         context.ready_when(lambda: self._live.problem)
         context.events.busy = self._busy
         context.spawn(self._status.run())
-        context.spawn(self._sweep())
+        context.spawn(repeat("parked-pods", self._sweep, every=_SWEEP_EVERY))
         try:
             with self._gauges:
                 while True:
@@ -251,9 +252,7 @@ class Scheduler:
             for key in self._queue.parked_since(time.monotonic() - _SWEEP_AFTER):
                 self._retry_soon(key, "UnschedulableTimeout")
 
-        while True:
-            await asyncio.sleep(_SWEEP_EVERY)
-            self._live.when_free(sweep)
+        self._live.when_free(sweep)
 
     def _count_as_bind(self, task: asyncio.Task[Any] | None) -> None:
         def ended(task: asyncio.Task[Any]) -> None:
