@@ -1,7 +1,6 @@
 """`berth arch` and its subcommands."""
 
 import functools
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,10 +9,10 @@ import typer
 
 from berth.cli.audit import audit
 from berth.cli.flags import ClusterFlags, defers_to_subcommand, duration_option, new_app, with_flags
+from berth.cli.printing import complain
 from berth.cli.registry_flags import ClusterRegistryFlags
 from berth.cli.service import LeaseFlags, ServiceFlags
 from berth.cli.webhook_flags import WebhookFlags
-from berth.errors import InputError
 from berth.text import counted, printable
 
 if TYPE_CHECKING:
@@ -39,8 +38,12 @@ class ArchFlags:
         list[str] | None,
         typer.Option(metavar="NAME", help="Leave this namespace alone, as kube-* and Berth's own are. Repeatable."),
     ] = None
-    gate_deadline: Annotated[float, duration_option(help="The longest that a pod waits for its images.")] = 60.0
-    retry_delay: Annotated[float, duration_option(help="The wait after a pod's first failed try; it doubles.")] = 1.0
+    gate_deadline: Annotated[
+        float, duration_option(help="The longest that a pod waits for its images.", least=0.001)
+    ] = 60.0
+    retry_delay: Annotated[
+        float, duration_option(help="The wait after a pod's first failed try; it doubles.", least=0.001)
+    ] = 1.0
     export_registry_config: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Keep the merged registries.conf, policy.json and certs.d in this folder."),
@@ -52,9 +55,6 @@ class ArchFlags:
         from berth.arch.service import ArchOptions
         from berth.kube.kubeconfig import own_namespace
 
-        for flag, value in (("--gate-deadline", self.gate_deadline), ("--retry-delay", self.retry_delay)):
-            if value <= 0:
-                raise InputError("must be above zero", field=flag)
         return ArchOptions(
             registry=self.registry.options(),
             gate=GateOptions(deadline=self.gate_deadline, retry_delay=self.retry_delay, report_only=self.report_only),
@@ -105,5 +105,5 @@ def ungate(
         print(key)
     print(f"{'Would free' if dry_run else 'Freed'} {counted(len(result.freed), 'pod')}.")
     for key, why in result.left.items():
-        print(f"error: {key} is still gated: {printable(why)}", file=sys.stderr)
+        complain(f"{key} is still gated: {printable(why)}")
     raise typer.Exit(1 if result.left else 0)

@@ -10,7 +10,6 @@ import typer
 
 from berth.cli.flags import ClusterFlags, duration_option, new_app, with_flags
 from berth.cli.service import LeaseFlags
-from berth.errors import InputError
 from berth.nodegroups.lease import LEASE_NAME, LEASE_NAMESPACE
 
 if TYPE_CHECKING:
@@ -115,7 +114,7 @@ def autoscaler(
     cluster: ClusterFlags,
     cloud: CloudFlags,
     election: ElectionFlags,
-    scaninterval: Annotated[float, duration_option(help="How often the groups are scanned.")] = 60.0,
+    scaninterval: Annotated[float, duration_option(help="How often the groups are scanned.", least=0.001)] = 60.0,
     drymode: Annotated[bool, typer.Option(help="Log each decision, and write nothing, not even the Lease.")] = False,
     fit: Annotated[bool, typer.Option(help="Try pending pods on nodes. Without it, only totals are used.")] = True,
     scheduler_config: Annotated[
@@ -142,8 +141,6 @@ def autoscaler(
     from berth.manifests.scheduler_config import read_scheduler_config
     from berth.nodegroups.file import read_groups
 
-    if scaninterval <= 0:
-        raise InputError("must be longer than 0", field="--scaninterval")
     configure_logs(loglevel, as_json=logfmt is LogFormat.JSON)
     file = read_groups(nodegroups)
     for warning in file.warnings:

@@ -55,7 +55,7 @@ class WorkerFlags:
         str, typer.Option(metavar="DIR", help="The folder that a MultiKueueCluster's Path must stay inside.")
     ] = "/etc/multikueue/kubeconfigs"
     worker_timeout: Annotated[
-        float, duration_option(help="How long a worker may fail to answer before it counts as unreachable.")
+        float, duration_option(help="How long a worker may fail to answer before it counts as unreachable.", least=0.1)
     ] = 10.0
 
     def labels(self) -> dict[str, dict[str, str]]:
@@ -136,11 +136,6 @@ class DispatchFlags:
             raise InputError(f"{self.origin!r} is not a valid label value", field="--origin")
         if not self.controller_name:
             raise InputError("must not be empty", field="--controller-name")
-        for name in ("scheduling_timeout", "gc_interval", "worker_lost_timeout", "events_batch_period"):
-            if getattr(self, name) < 0:
-                raise InputError("must not be negative", field=f"--{name.replace('_', '-')}")
-        if self.workers.worker_timeout < 0.1:
-            raise InputError("must be at least 100ms", field="--worker-timeout")
         lease_key = _lease_key(lease.lease_namespace, lease.lease_name or _DEFAULT_NAME)
         return Settings(
             workers=self.workers.kubeconfigs(),

@@ -36,7 +36,9 @@ def extender(
     ] = None,
     inspect_timeout: Annotated[
         float,
-        duration_option(help="How long a call waits for a registry. Keep it well under the extender's httpTimeout."),
+        duration_option(
+            help="How long a call waits for a registry. Keep it well under the extender's httpTimeout.", least=0.001
+        ),
     ] = 2.0,
     status_file: Annotated[
         Path | None,
@@ -60,8 +62,6 @@ def extender(
     engine = user_engine(read_scheduler_config(scheduler_config))
     groups = read_groups(nodegroups) if nodegroups else None
     split_address(listen)
-    if inspect_timeout <= 0:
-        raise InputError("must be above zero", field="--inspect-timeout")
     # An optional ConfigMap's folder is mounted even before the ConfigMap exists.
     status_file = status_file or (_MOUNTED_STATUS if _MOUNTED_STATUS.parent.is_dir() else None)
     node_name = node_name or os.environ.get("KUBE_NODE_NAME", "")

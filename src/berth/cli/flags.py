@@ -3,16 +3,15 @@
 import dataclasses
 import functools
 import inspect
-import sys
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
 
 import typer
 from typer.models import OptionInfo
 
+from berth.cli.printing import tell
 from berth.errors import InputError
 from berth.model.duration import seconds
-from berth.text import printable
 
 if TYPE_CHECKING:
     from berth.kube.client import Client
@@ -46,14 +45,17 @@ def with_flags(*, environment: bool = False) -> Callable[[Callable[..., None]], 
     return decorate
 
 
-def duration_option(*names: str, help: str) -> Any:
+def duration_option(*names: str, help: str, least: float = 0.0) -> Any:
     """Declare a flag that is written as a Go duration and read as seconds."""
 
     def parse(value: str | float) -> float:
         try:
-            return seconds(value) if isinstance(value, str) else value
+            duration = seconds(value) if isinstance(value, str) else value
         except InputError as error:
             raise typer.BadParameter(str(error)) from None
+        if duration < least:
+            raise typer.BadParameter(f"must be at least {least * 1000:g}ms" if least else "must not be negative")
+        return duration
 
     return typer.Option(*names, parser=parse, metavar="DURATION", help=help)
 
@@ -76,7 +78,7 @@ class ClusterFlags:
 
         async def connected() -> T:
             async with Client(find_cluster(self.kubeconfig, self.context), name=f"berth-{part}") as client:
-                print(f"Cluster: {printable(str(client.connection))}", file=sys.stderr)
+                tell(f"Cluster: {client.connection}")
                 return await work(client)
 
         return asyncio.run(connected())

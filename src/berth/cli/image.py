@@ -1,12 +1,11 @@
 """`berth image`."""
 
-import json
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from berth.cli.flags import new_app, with_flags
-from berth.cli.printing import Output, OutputFlag
+from berth.cli.printing import Output, OutputFlag, print_json
 from berth.cli.registry_flags import RegistryFlags
 from berth.errors import BerthError
 
@@ -32,19 +31,20 @@ def image(
     found = read_images([reference], registry.options())[reference]
     if isinstance(found, BerthError):
         raise BerthError(f"cannot read {name}: {found}")
-    print(_as_json(name, found, os) if output is Output.JSON else _as_table(name, found, os))
+    if output is Output.JSON:
+        print_json(_document(name, found, os))
+    else:
+        print(_as_table(name, found, os))
 
 
-def _as_json(name: str, found: "Image", os: str) -> str:
-    return json.dumps(
-        {
-            "image": name,
-            "digest": found.digest,
-            "architectures": sorted(found.architectures(os)),
-            "platforms": [str(platform) for platform in sorted(found.platforms)],
-            "operatorBundle": found.bundle,
-        }
-    )
+def _document(name: str, found: "Image", os: str) -> dict[str, object]:
+    return {
+        "image": name,
+        "digest": found.digest,
+        "architectures": sorted(found.architectures(os)),
+        "platforms": [str(platform) for platform in sorted(found.platforms)],
+        "operatorBundle": found.bundle,
+    }
 
 
 def _as_table(name: str, found: "Image", os: str) -> str:

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from berth.cli.printing import complain
 from berth.errors import BerthError
-from berth.text import printable
 
 COMMANDS = (
     "plan",
@@ -78,5 +78,5 @@ def main() -> None:
     try:
         app(prog_name="kubectl berth" if _AS_PLUGIN else "berth")
     except BerthError as error:
-        print(f"error: {printable(str(error), multiline=True)}", file=sys.stderr)
+        complain(str(error))
         sys.exit(EXIT_FAULT)

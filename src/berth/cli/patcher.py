@@ -27,7 +27,7 @@ Namespace = Annotated[
         help="The patcher's namespace. Default: the pod's own, or else kube-system.",
     ),
 ]
-Interval = Annotated[float, duration_option(help="How often to look at the cluster and the manifests.")]
+Interval = Annotated[float, duration_option(help="How often to look at the cluster and the manifests.", least=0.01)]
 
 
 @app.callback(no_args_is_help=True)
@@ -90,7 +90,6 @@ def controller(
     from berth.patcher.rollout import Intent
 
     check_platform(platform)
-    _check_interval(interval)
     intent = None
     if enable:
         installation = wanted.read()
@@ -126,7 +125,6 @@ def agent(
 
     if platform not in LAYOUTS:
         raise InputError(f"{platform!r} is not one of {', '.join(LAYOUTS)}", field="--platform")
-    _check_interval(interval)
     host = Host(Root(root), LAYOUTS[platform])
     service.build("patcher-agent").serve(lambda context: run(context, host, node_name, _home(namespace), interval))
 
@@ -192,11 +190,6 @@ def _carry_out(host: "Host", change: "Change", dry_run: bool, done: str, unneede
         print(f"{manifest} {unneeded}; nothing changed.")
     elif not dry_run:
         print(f"{done} {manifest}. The kubelet will now restart kube-scheduler.")
-
-
-def _check_interval(interval: float) -> None:
-    if interval < 0.01:
-        raise InputError("must be at least 10ms", field="--interval")
 
 
 def _home(namespace: str | None) -> str:

@@ -1,4 +1,4 @@
-"""How the commands that look after a cluster print their answers."""
+"""How commands print answers, warnings and errors."""
 
 import enum
 import sys
@@ -31,5 +31,14 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         print("   ".join(map(str.ljust, row, widths)).rstrip())
 
 
+def tell(text: str) -> None:
+    """Say something beside the answer, on standard error."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
 def warn(text: str) -> None:
-    print(f"warning: {printable(text)}", file=sys.stderr)
+    tell(f"warning: {text}")
+
+
+def complain(text: str) -> None:
+    print(f"error: {printable(text, multiline=True)}", file=sys.stderr)

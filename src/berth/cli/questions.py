@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Protocol
 import typer
 
 from berth.cli.flags import ClusterFlags
+from berth.cli.printing import tell, warn
 from berth.cli.progress import progress_bar
 from berth.cli.registry_flags import RegistryFlags
-from berth.text import printable
 
 if TYPE_CHECKING:
     from berth.report.blocks import Document, Report
@@ -122,8 +122,9 @@ def answer(
 
         print_report(report(), sources)
     else:
-        for line in (f"Read {'; '.join(sources)}", *(f"warning: {warning}" for warning in outcome.warnings)):
-            print(printable(line), file=sys.stderr)
+        tell(f"Read {'; '.join(sources)}")
+        for warning in outcome.warnings:
+            warn(warning)
         if flags.output is Output.json:
             from berth.report.json import json_pieces
 

@@ -34,7 +34,7 @@ class RegistryFlags:
         typer.Option(metavar="DIR", help="A certs.d folder: HOST/*.crt, and client pairs. Repeatable."),
     ] = None
     registry_timeout: Annotated[
-        float, duration_option(help="How long one registry or mirror may take over one image.")
+        float, duration_option(help="How long one registry or mirror may take over one image.", least=0.001)
     ] = RegistryOptions.timeout
     allow_link_local_registries: Annotated[
         bool,
@@ -46,8 +46,6 @@ class RegistryFlags:
     def options(self) -> RegistryOptions:
         with located(field="--insecure-registry"):
             insecure = tuple(map(checked_scope, self.insecure_registry or ()))
-        if self.registry_timeout <= 0:
-            raise InputError("must be above zero", field="--registry-timeout")
         return RegistryOptions(
             insecure=insecure,
             registries_conf=self.registries_conf,

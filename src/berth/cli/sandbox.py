@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from berth.cli.flags import new_app, with_flags
+from berth.cli.printing import tell
 from berth.errors import BerthError, InputError, located
 from berth.model.labels import VALUE as LABEL_VALUE
 from berth.model.quantity import milli
-from berth.text import counted, printable
+from berth.text import counted
 
 if TYPE_CHECKING:
     from berth.sandbox.sandbox import Running
@@ -79,12 +80,14 @@ def sandbox(
 
     def announce(running: "Running") -> None:
         size = counted(len(contents.nodes), "node") + (f" and {counted(running.pods, 'pod')}" if snapshot else "")
-        _say(f"Ready at {running.plane.url}, with {size}. In another terminal:\n")
+        tell(f"Ready at {running.plane.url}, with {size}. In another terminal:")
+        tell("")
         print(f"export KUBECONFIG={shlex.quote(str(running.plane.kubeconfig))}")
         print(f'export PATH={shlex.quote(str(kubectl.parent))}:"$PATH"', flush=True)
-        _say(f"\nThe scheduler's log is {running.scheduler_log}")
-        _say(f"and its metrics are at http://{running.scheduler_address}/metrics")
-        _say("Ctrl-C stops the sandbox and removes it.")
+        tell("")
+        tell(f"The scheduler's log is {running.scheduler_log}")
+        tell(f"and its metrics are at http://{running.scheduler_address}/metrics")
+        tell("Ctrl-C stops the sandbox and removes it.")
 
     configure_logs("warning")
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -92,9 +95,9 @@ def sandbox(
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     with contextlib.suppress(KeyboardInterrupt):
         if not all(map(is_installed, ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl"))):
-            _say(f"Downloading Kubernetes {KUBERNETES_VERSION} and etcd into {cache_folder()}, once.")
+            tell(f"Downloading Kubernetes {KUBERNETES_VERSION} and etcd into {cache_folder()}, once.")
         kubectl = program("kubectl")
-        _say("Starting the control plane.")
+        tell("Starting the control plane.")
         run_sandbox(contents, announce, scheduler_config=scheduler_config, stock_scheduler=stock_scheduler)
 
 
@@ -118,7 +121,3 @@ def _amount(text: str, flag: str) -> str:
         if milli(text) <= 0:
             raise InputError("must be more than 0")
     return text.strip()
-
-
-def _say(text: str) -> None:
-    print(printable(text, multiline=True), file=sys.stderr, flush=True)

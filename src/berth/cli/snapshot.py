@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 from berth.cli.flags import ClusterFlags, new_app, with_flags
+from berth.cli.printing import tell, warn
 from berth.errors import InputError, accessing
-from berth.text import counted, printable
+from berth.text import counted
 
 app = new_app()
 
@@ -50,13 +51,11 @@ def snapshot(
     else:
         _save(lines, Path(output))
     nodes, pods = counted(len(inventory.served[Node]), "node"), counted(len(inventory.served[Pod]), "pod")
-    notes = [f"Saved {nodes} and {pods} from {read}."]
+    tell(f"Saved {nodes} and {pods} from {read}.")
     if inventory.unreadable:
-        notes.append(f"warning: not allowed to list every {', '.join(sorted(inventory.unreadable))}")
+        warn(f"not allowed to list every {', '.join(sorted(inventory.unreadable))}")
     if inventory.manifests:
-        notes.append(f"warning: left out {counted(len(inventory.manifests), 'object')} with no metadata.uid")
-    for note in notes:
-        print(printable(note), file=sys.stderr)
+        warn(f"left out {counted(len(inventory.manifests), 'object')} with no metadata.uid")
 
 
 def _save(lines: Iterable[bytes], path: Path) -> None:
