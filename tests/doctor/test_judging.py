@@ -3,9 +3,11 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import typer
 
+from berth.cli.main import app
 from berth.doctor.cluster import check_version
-from berth.doctor.installed import Installed
+from berth.doctor.installed import PARTS, Installed
 from berth.doctor.needs import needs_of
 from berth.doctor.webhooks import judge_bundle, judge_certificate
 from berth.errors import InputError
@@ -86,3 +88,28 @@ def test_of_a_users_own_certificate_only_the_bundle_is_judged():
 )
 def test_versions(version, parts, level):
     assert check_version(version, parts).level == level
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_the_flags_that_doctor_reads_are_the_parts_own(part):
+    command = typer.main.get_command(app)
+    for word in {"patcher": ("patcher", "controller"), "patcher-agent": ("patcher", "agent")}.get(part, (part,)):
+        command = command.get_command(None, word)
+    flags = {name: each for each in command.params for name in each.opts}
+    read = []
+
+    class Watched(Installed):
+        def flag(self, *names, default=""):
+            read.append(names)
+            return super().flag(*names, default=default)
+
+        def switch(self, name, *, default=False):
+            read.append((name,))
+            assert flags[name].default in (None, default), name
+            return super().switch(name, default=default)
+
+    needs_of(Watched(workload(part, "berth", ["--webhook", "--webhook-cert=tls.crt"]), {}))
+    assert read
+    for first, *others in read:
+        assert sorted(flags[first].opts) == sorted([first, *others])
+        assert flags[first].envvar == "BERTH_" + first.removeprefix("--").upper().replace("-", "_")

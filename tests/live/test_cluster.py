@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+from types import SimpleNamespace
 
 from berth.kube.access import READ, allow
 from berth.kube.client import Client
@@ -15,14 +16,16 @@ from tests.support.waiting import until
 @contextlib.asynccontextmanager
 async def following(kubeconfig, **options):
     async with Client(find_cluster(kubeconfig)) as client:
-        live = LiveCluster(client, **options)
-        running = asyncio.create_task(live.run())
+        running = []
+        context = SimpleNamespace(start=lambda informer: running.append(asyncio.create_task(informer.run())))
+        live = LiveCluster(client, **options).start(context)
         try:
             await live.wait_current()
             yield live
         finally:
-            running.cancel()
-            await asyncio.gather(running, return_exceptions=True)
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
 
 
 async def test_the_engine_follows_the_cluster_except_while_it_is_held(plane, api, proxy):

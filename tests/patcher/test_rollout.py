@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from berth.errors import BerthError, InputError
 from berth.kube.errors import Conflict
+from berth.model.node import CONTROL_PLANE_LABELS
 from berth.patcher import removal
 from berth.patcher.agent import Agent
 from berth.patcher.controller import Controller
@@ -20,7 +21,6 @@ from berth.patcher.files import Root
 from berth.patcher.installation import Installation
 from berth.patcher.permissions import agent_permissions, controller_permissions
 from berth.patcher.rollout import Agents, Intent
-from berth.patcher.schedulers import CONTROL_PLANE_LABELS
 from berth.patcher.status import read_status
 from tests.patcher.clusters import Clock, Events, client_for, kubeconfig_with, published
 from tests.patcher.hosts import GPU, INSTALLATION, STORAGE, Machine, kubeadm_manifest, mirror

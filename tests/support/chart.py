@@ -16,7 +16,7 @@ from pathlib import Path
 import yaml
 
 from berth.kube.clock import timestamp
-from berth.patcher.schedulers import CONTROL_PLANE_LABELS
+from berth.model.node import CONTROL_PLANE_LABELS
 from berth.sandbox.binaries import program
 from berth.sandbox.kubelet import KUBELET
 from berth.sandbox.processes import LOOPBACK

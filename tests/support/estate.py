@@ -22,8 +22,8 @@ from berth.extender.permissions import permissions as extender_permissions
 from berth.kube.access import lease_permissions
 from berth.kube.webhook import WebhookOptions
 from berth.model.labels import ARCH, ZONE
+from berth.model.node import CONTROL_PLANE_LABELS
 from berth.patcher.permissions import agent_permissions, controller_permissions
-from berth.patcher.schedulers import CONTROL_PLANE_LABELS
 from berth.platforms.options import RegistryOptions
 from berth.sandbox.binaries import program
 from berth.sandbox.control_plane import ControlPlane

@@ -9,6 +9,7 @@ from berth.arch import names
 from berth.arch.names import GATE, Reason
 from berth.arch.policy import Policy, Preference
 from berth.kube.resources import Json
+from berth.model.node import CONTROL_PLANE_LABELS
 from berth.model.pod import Named, Pod
 from berth.platforms.affinity import (
     NO_SUPPORTED_ARCH,
@@ -23,7 +24,6 @@ from berth.platforms.affinity import (
 from berth.platforms.findings import Findings, braced
 from berth.registry.manifests import COMMON_ARCHITECTURES
 
-_CONTROL_PLANE = frozenset({"node-role.kubernetes.io/master", "node-role.kubernetes.io/control-plane"})
 _LONGEST_ERROR = 256
 _OUTCOME_LABELS = (
     *(names.PREFIX + architecture for architecture in COMMON_ARCHITECTURES),
@@ -53,7 +53,7 @@ def exempt(pod: Pod, policy: Policy) -> bool:
         policy.excluded
         or pod.namespace.startswith("kube-")
         or pod.spec.node_name
-        or not _CONTROL_PLANE.isdisjoint(pod.spec.node_selector)
+        or not pod.spec.node_selector.keys().isdisjoint(CONTROL_PLANE_LABELS)
         or (owner and owner.kind == "DaemonSet")
         or (pinned(pod) and (not policy.preferences or prefers_architecture(pod)))
     )

@@ -15,9 +15,9 @@ from typing import Any
 import msgspec
 
 from berth.errors import InputError, accessing
-from berth.keypair import load_key_pair
 from berth.kube.clock import unix_time
 from berth.model.meta import Model
+from berth.tls import client_context
 
 _REREAD_FILES = 60.0
 _EXPIRY_MARGIN = 10.0
@@ -152,27 +152,8 @@ class Credentials:
         # Connections are pooled by TLS context, so keep the context for as long as its contents stay the same.
         material = (authority, certificate, key)
         if material not in self._tls:
-            self._tls = {material: tls_context(*material, verify=not cluster.insecure_skip_tls_verify)}
+            self._tls = {material: client_context(*material, verify=not cluster.insecure_skip_tls_verify)}
         return Proof(tuple(header for header in headers if header[1]), self._tls[material], expires)
-
-
-def tls_context(authority: bytes, certificate: bytes = b"", key: bytes = b"", *, verify: bool = True) -> ssl.SSLContext:
-    """Build a client's TLS context from PEM. With no `authority`, it trusts the system's."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # Go trusts an intermediate that is given as the authority.
-    try:
-        if not verify:
-            context.check_hostname = False
-            context.verify_mode = ssl.CERT_NONE
-        elif authority:
-            context.load_verify_locations(cadata=authority.decode("ascii", errors="ignore"))
-        else:
-            context.load_default_certs()
-    except (ssl.SSLError, ValueError):
-        raise InputError("the certificate authority is not a PEM certificate") from None
-    if certificate:
-        load_key_pair(context, certificate, key)
-    return context
 
 
 def _read(path: str) -> bytes:

@@ -1,6 +1,5 @@
 """An engine that informers keep equal to a cluster."""
 
-import asyncio
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -74,12 +73,6 @@ class LiveCluster:
         for informer in self._informers.values():
             context.start(informer)
         return self
-
-    async def run(self) -> None:
-        """Follow the cluster until cancelled, where there is no context."""
-        async with asyncio.TaskGroup() as group:
-            for informer in self._informers.values():
-                group.create_task(informer.run())
 
     def store(self, kind: type[T]) -> Informer[T]:
         """Return a kind's informer. It runs ahead of the engine while that is `held`."""

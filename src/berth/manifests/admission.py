@@ -10,17 +10,13 @@ from msgspec.structs import replace
 
 from berth.manifests.defaults import pod_total, spell, with_defaults, with_label_keys
 from berth.manifests.quotas import unstated_resources
-from berth.model.admission import LimitRange, LimitRangeItem, PriorityClass, ResourceQuota, RuntimeClass
-from berth.model.meta import Object, ObjectMeta
+from berth.model.admission import SYSTEM_CLASSES, LimitRange, LimitRangeItem, PriorityClass, ResourceQuota, RuntimeClass
+from berth.model.meta import Object
 from berth.model.node import Taint, Toleration
 from berth.model.pod import Container, Pod, PodSpec, Resources
 from berth.model.quantity import ResourceList, milli
 from berth.model.requests import container_total, is_extended
 
-_SYSTEM_CLASSES = (
-    PriorityClass(ObjectMeta(name="system-cluster-critical"), value=2_000_000_000),
-    PriorityClass(ObjectMeta(name="system-node-critical"), value=2_000_001_000),
-)
 _LIMIT_REQUIRED = "Required value: Limit must be set for non overcommitable resources"
 _DEFAULT_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{state}", "Exists", effect="NoExecute", toleration_seconds=300)
@@ -48,7 +44,7 @@ class Admission:
 
     def __init__(self, objects: Iterable[Object] = (), *, unknown: Iterable[type[Object]] = ()) -> None:
         self._unknown = frozenset(unknown)
-        self._priorities = {each.name: each for each in _SYSTEM_CLASSES}
+        self._priorities = {each.name: each for each in SYSTEM_CLASSES}
         self._runtimes: dict[str, RuntimeClass] = {}
         self._limits: dict[str, list[LimitRangeItem]] = {}
         self._quotas: dict[str, list[ResourceQuota]] = {}

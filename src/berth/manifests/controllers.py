@@ -6,7 +6,7 @@ gives the same plan.
 
 import hashlib
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import count
 
 import msgspec
 from msgspec.structs import replace
@@ -44,11 +44,6 @@ _DAEMON_TOLERATIONS = (
     ),
 )
 _HOST_NETWORK_TOLERATION = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
-
-
-def job_pods(job: Job, admission: Admission) -> list[Pod | Refusal]:
-    """Return the pods that a Job starts with, suspended or not. The caller bounds `job_width(job.spec)`."""
-    return list(islice(job_replicas(job, admission), job_width(job.spec)))
 
 
 def job_width(spec: JobSpec) -> int:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from io import BytesIO
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from berth.manifests.kinds import model_of
 from berth.manifests.spelling import misspellings
 from berth.manifests.text import TOO_DEEP, Piece, Readable
 from berth.manifests.validation import check, check_pod_spec, check_pod_status, unacceptable_names
-from berth.model.meta import Model, Object
+from berth.model.meta import LAST_APPLIED, Model, Object
 from berth.model.node import Node
 from berth.model.pod import Pod
 from berth.model.sharing import Sharer
@@ -30,7 +30,6 @@ SNAPSHOT_GROUP = "kube-berth.io"
 SNAPSHOT_VERSION = f"{SNAPSHOT_GROUP}/v1"
 HAS_UID = "has a metadata.uid, so it counts as already running and makes no pod; to plan it as a change, remove the uid"
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _CONTAINERS = re.compile(rb'"containers"\s*:\s*\[\s*\{')
 _POD_LIST = {"kind": "PodList"}
 _ABSENT = msgspec.Raw()
@@ -103,9 +102,6 @@ class Inventory:
     @property
     def has_nodes(self) -> bool:
         return bool(self._node_files)
-
-    def of_kind(self, kind: type[T]) -> dict[str, T]:
-        return cast(dict[str, T], self.served[kind])
 
     def add_file(self, stream: Readable, name: str) -> int:
         """Take in a file, and return how many Kubernetes objects and lists it held, of whatever kind."""
@@ -293,7 +289,7 @@ def _template(workload: Workload, data: bytes) -> bytes:
 def _without_last_applied(obj: T) -> T:
     """This annotation repeats the whole object, environment values and all."""
     meta = obj.metadata
-    if _LAST_APPLIED not in meta.annotations:
+    if LAST_APPLIED not in meta.annotations:
         return obj
-    annotations = {key: value for key, value in meta.annotations.items() if key != _LAST_APPLIED}
+    annotations = {key: value for key, value in meta.annotations.items() if key != LAST_APPLIED}
     return replace(obj, metadata=replace(meta, annotations=annotations))

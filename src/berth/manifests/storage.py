@@ -9,7 +9,7 @@ from berth.manifests.controllers import invented_uid, uid_of
 from berth.model.meta import Object, ObjectMeta, OwnerReference
 from berth.model.pod import Pod
 from berth.model.quantity import milli
-from berth.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
+from berth.model.selectors import NodeSelector
 from berth.model.volumes import (
     BETA_STORAGE_CLASS,
     BIND_COMPLETED,
@@ -25,7 +25,6 @@ from berth.model.volumes import (
 )
 
 _DEFAULT_MARKS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
-_NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
 
 
 class Storage:
@@ -101,11 +100,11 @@ class Storage:
         if reserved := next((each for each in self._free.values() if _is_reserved(each, claim)), None):
             return reserved
         storage_class = self.classes.get(claim.storage_class)
-        if storage_class and storage_class.volume_binding_mode == "WaitForFirstConsumer":
+        if storage_class and storage_class.waits_for_pod:
             return None
         if suitable := [each for each in self._free.values() if _suits(each, claim)]:
             return min(suitable, key=lambda each: (len(each.spec.access_modes), _size(each), each.name))
-        if storage_class is None or storage_class.provisioner in _NO_PROVISIONER:
+        if storage_class is None or not storage_class.provisions:
             return None
         self.provisioned_anywhere.add(storage_class.name)
         return _provisioned(claim, storage_class)
@@ -135,10 +134,7 @@ def _size(volume: PersistentVolume) -> int:
 
 def _provisioned(claim: PersistentVolumeClaim, storage_class: StorageClass) -> PersistentVolume:
     name = f"pvc-{claim.metadata.uid}"
-    terms = tuple(
-        NodeSelectorTerm(tuple(Requirement(each.key, "In", each.values) for each in term.match_label_expressions))
-        for term in storage_class.allowed_topologies
-    )
+    terms = storage_class.allowed_terms
     spec = PersistentVolumeSpec(
         access_modes=claim.spec.access_modes,
         capacity=claim.spec.resources.requests,

@@ -9,10 +9,17 @@ from typing import Any, NoReturn
 
 from berth.errors import InputError
 from berth.model.admission import LimitRange, PriorityClass, ResourceQuota, RuntimeClass
-from berth.model.affinity import NodeAffinity, PodAffinity, PodAffinityTerm, TopologySpreadConstraint
+from berth.model.affinity import (
+    PREFERRED,
+    REQUIRED,
+    NodeAffinity,
+    PodAffinity,
+    PodAffinityTerm,
+    TopologySpreadConstraint,
+)
 from berth.model.labels import VALUE
 from berth.model.meta import Object
-from berth.model.node import Node, Toleration
+from berth.model.node import TAINT_EFFECTS, Node, Toleration
 from berth.model.pod import Pod, PodSpec, PodStatus, Resources
 from berth.model.policy import PodDisruptionBudget
 from berth.model.quantity import Quantity, ResourceList, milli, scheduler_amount
@@ -43,9 +50,6 @@ _LABEL_VALUE = re.compile(rf"(?:{VALUE.pattern})?")
 _OBJECT_NAME = re.compile(r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?")
 _PERCENT = re.compile(r"[0-9]{1,9}%")
 _SET_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
-_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _INT32 = 2**31 - 1
 _INT64 = 2**63 - 1
 
@@ -156,7 +160,7 @@ def _node(node: Node) -> None:
     _quantities(node.status.capacity, "status.capacity")
     _quantities(node.status.allocatable, "status.allocatable")
     for place, taint in _each(node.spec.taints, "spec.taints"):
-        _one_of(taint.effect, _EFFECTS, f"{place}.effect")
+        _one_of(taint.effect, TAINT_EFFECTS, f"{place}.effect")
     for place, image in _each(node.status.images, "status.images"):
         _between(image.size_bytes, -_INT64, _INT64, f"{place}.sizeBytes")
 
@@ -204,7 +208,7 @@ def _tolerations(tolerations: tuple[Toleration, ...], at: str) -> None:
     for place, toleration in _each(tolerations, at):
         _one_of(toleration.operator or "Equal", ("Equal", "Exists"), f"{place}.operator")
         if toleration.effect:
-            _one_of(toleration.effect, _EFFECTS, f"{place}.effect")
+            _one_of(toleration.effect, TAINT_EFFECTS, f"{place}.effect")
         if not toleration.key and toleration.operator != "Exists":
             _fail(f"{place}.operator", "must be Exists when there is no key")
         if toleration.value and toleration.operator == "Exists":
@@ -212,8 +216,8 @@ def _tolerations(tolerations: tuple[Toleration, ...], at: str) -> None:
 
 
 def _node_affinity(affinity: NodeAffinity, at: str, served: bool) -> None:
-    _node_selector(affinity.required, f"{at}.{_REQUIRED}", served)
-    for place, term in _each(affinity.preferred, f"{at}.{_PREFERRED}"):
+    _node_selector(affinity.required, f"{at}.{REQUIRED}", served)
+    for place, term in _each(affinity.preferred, f"{at}.{PREFERRED}"):
         _between(term.weight, 1, 100, f"{place}.weight")
         _node_term(term.preference, f"{place}.preference", served)
 
@@ -234,9 +238,9 @@ def _node_term(term: NodeSelectorTerm, at: str, served: bool) -> None:
 
 
 def _pod_affinity(affinity: PodAffinity, at: str, served: bool) -> None:
-    for place, term in _each(affinity.required, f"{at}.{_REQUIRED}"):
+    for place, term in _each(affinity.required, f"{at}.{REQUIRED}"):
         _pod_term(term, place, served)
-    for place, weighted in _each(affinity.preferred, f"{at}.{_PREFERRED}"):
+    for place, weighted in _each(affinity.preferred, f"{at}.{PREFERRED}"):
         _between(weighted.weight, 1, 100, f"{place}.weight")
         _pod_term(weighted.pod_affinity_term, f"{place}.podAffinityTerm", served)
 

@@ -1,6 +1,6 @@
 """The objects that the API server's admission reads when a pod is created."""
 
-from berth.model.meta import Labels, Model, Object
+from berth.model.meta import Labels, Model, Object, ObjectMeta
 from berth.model.node import Toleration
 from berth.model.quantity import ResourceList
 from berth.model.selectors import Requirement
@@ -14,6 +14,13 @@ class PriorityClass(Object, frozen=True):
     value: int = 0
     global_default: bool = False
     preemption_policy: str = "PreemptLowerPriority"
+
+
+SYSTEM_CLASSES = (
+    PriorityClass(ObjectMeta(name="system-cluster-critical"), value=2_000_000_000),
+    PriorityClass(ObjectMeta(name="system-node-critical"), value=2_000_001_000),
+)
+"""Every cluster has these."""
 
 
 class Overhead(Model, frozen=True):

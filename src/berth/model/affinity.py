@@ -5,8 +5,8 @@ from msgspec import field
 from berth.model.meta import Model
 from berth.model.selectors import LabelSelector, NodeSelector, NodeSelectorTerm
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class PreferredSchedulingTerm(Model, frozen=True):
@@ -15,8 +15,8 @@ class PreferredSchedulingTerm(Model, frozen=True):
 
 
 class NodeAffinity(Model, frozen=True):
-    required: NodeSelector | None = field(default=None, name=_REQUIRED)
-    preferred: tuple[PreferredSchedulingTerm, ...] = field(default=(), name=_PREFERRED)
+    required: NodeSelector | None = field(default=None, name=REQUIRED)
+    preferred: tuple[PreferredSchedulingTerm, ...] = field(default=(), name=PREFERRED)
 
 
 class PodAffinityTerm(Model, frozen=True):
@@ -36,8 +36,8 @@ class WeightedPodAffinityTerm(Model, frozen=True):
 class PodAffinity(Model, frozen=True):
     """Both `podAffinity` and `podAntiAffinity` have this form."""
 
-    required: tuple[PodAffinityTerm, ...] = field(default=(), name=_REQUIRED)
-    preferred: tuple[WeightedPodAffinityTerm, ...] = field(default=(), name=_PREFERRED)
+    required: tuple[PodAffinityTerm, ...] = field(default=(), name=REQUIRED)
+    preferred: tuple[WeightedPodAffinityTerm, ...] = field(default=(), name=PREFERRED)
 
 
 class Affinity(Model, frozen=True):

@@ -11,6 +11,8 @@ import msgspec
 
 Labels = dict[str, str]
 
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
 
 class Model(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="camel"):
     """The base of every wire struct."""

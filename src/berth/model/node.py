@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from berth.model.meta import Condition, Model, Object, find_condition
 from berth.model.quantity import ResourceList
 
+CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+
 
 class Taint(Model, frozen=True):
     key: str = ""

@@ -4,7 +4,7 @@ from msgspec import field
 
 from berth.model.meta import Model, Object, ObjectMeta
 from berth.model.quantity import Quantity, ResourceList
-from berth.model.selectors import LabelSelector, NodeSelector
+from berth.model.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, Requirement
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
@@ -165,6 +165,22 @@ class StorageClass(StorageObject, frozen=True):
     provisioner: str = ""
     volume_binding_mode: str = "Immediate"
     allowed_topologies: tuple[TopologyTerm, ...] = ()
+
+    @property
+    def waits_for_pod(self) -> bool:
+        return self.volume_binding_mode == "WaitForFirstConsumer"
+
+    @property
+    def provisions(self) -> bool:
+        return self.provisioner not in ("", "kubernetes.io/no-provisioner")
+
+    @property
+    def allowed_terms(self) -> tuple[NodeSelectorTerm, ...]:
+        """The nodes for which it may provision. No terms mean any node."""
+        return tuple(
+            NodeSelectorTerm(tuple(Requirement(each.key, "In", each.values) for each in term.match_label_expressions))
+            for term in self.allowed_topologies
+        )
 
 
 class VolumeLimit(Model, frozen=True):

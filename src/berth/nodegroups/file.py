@@ -10,12 +10,11 @@ from berth.errors import InputError, located
 from berth.manifests.documents import read_document
 from berth.model.codec import convert
 from berth.model.duration import seconds
-from berth.model.node import Taint
+from berth.model.node import TAINT_EFFECTS, Taint
 from berth.model.quantity import milli
 from berth.nodegroups.group import AwsOptions, Declared, NodeGroup
 
 VERSION = 1
-EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 _Reader = Callable[[Any], Any]
 
@@ -185,8 +184,8 @@ def _quantity(value: Any) -> str:
 
 def _taints(value: Any) -> tuple[Taint, ...]:
     taints = convert(value, tuple[Taint, ...])
-    if not all(taint.key and taint.effect in EFFECTS for taint in taints):
-        raise InputError(f"each taint needs a key and an effect ({', '.join(EFFECTS)})")
+    if not all(taint.key and taint.effect in TAINT_EFFECTS for taint in taints):
+        raise InputError(f"each taint needs a key and an effect ({', '.join(TAINT_EFFECTS)})")
     return taints
 
 
@@ -205,7 +204,7 @@ _GROUP_KEYS: dict[str, _Reader] = {
     "soft_delete_grace_period": _period,
     "hard_delete_grace_period": _period,
     "scale_up_cool_down_period": _period,
-    "taint_effect": _one_of(*EFFECTS),
+    "taint_effect": _one_of(*TAINT_EFFECTS),
     "dry_mode": _boolean,
     "scale_on_starve": _boolean,
     "exclude_tainted_node_pods": _boolean,

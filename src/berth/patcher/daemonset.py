@@ -3,12 +3,12 @@
 from berth.kube.client import Client
 from berth.kube.errors import Forbidden, Invalid
 from berth.kube.resources import Json, raw
+from berth.model.node import CONTROL_PLANE_LABELS
 from berth.model.pod import Pod
 from berth.model.workloads import DaemonSet
 from berth.patcher.layouts import LAYOUTS
 from berth.patcher.ownership import Refusal, contains, ensure, find_ours, metadata
 from berth.patcher.rollout import Agents, Rollout
-from berth.patcher.schedulers import CONTROL_PLANE_LABELS
 
 NAME = "berth-patcher-agent"
 DAEMON_SETS = raw(DaemonSet)

@@ -4,12 +4,11 @@ from berth.kube.client import Client
 from berth.kube.clock import unix_time
 from berth.kube.resources import Resource, metadata_of
 from berth.model.meta import Condition, Model, Object, find_condition
-from berth.model.node import Node
+from berth.model.node import CONTROL_PLANE_LABELS, Node
 from berth.model.pod import Named
 from berth.patcher.manifest import HASH_ANNOTATION, Container
 
 STATIC_NAMESPACE = "kube-system"
-CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
 
 class _Running(Model, frozen=True):

@@ -18,11 +18,11 @@ from multidict import CIMultiDictProxy
 from yarl import URL
 
 from berth.errors import InputError
-from berth.keypair import load_key_pair
 from berth.proxies import proxy_from_environment
 from berth.registry.addresses import is_link_local
 from berth.registry.config import Server, Trust
 from berth.registry.errors import RegistryError, UnreachableError
+from berth.tls import client_context
 
 LARGEST_BODY = 4 << 20
 
@@ -209,18 +209,8 @@ def _unreachable(error: aiohttp.ClientConnectorError) -> RegistryError:
 
 @functools.lru_cache(maxsize=64)
 def _tls_context(trust: Trust, verify: bool) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    material = trust.authorities, trust.certificate, trust.key
     try:
-        if verify:
-            context.load_default_certs()
-            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # Like Go, take any trusted certificate as a root.
-            if trust.authorities:
-                # Bundles have comments in any alphabet, and `cadata` must be ASCII.
-                context.load_verify_locations(cadata=trust.authorities.encode("ascii", "ignore").decode())
-        else:
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        if trust.certificate:
-            load_key_pair(context, trust.certificate.encode(), trust.key.encode())
+        return client_context(*(each.encode() for each in material), verify=verify, trust_system=True)
     except (OSError, ValueError, InputError):
         raise RegistryError("the certificates or the key configured for it cannot be loaded") from None
-    return context

@@ -1,12 +1,11 @@
 """Finds the real Kubernetes programs, and installs them from conda-forge on first use."""
 
-import asyncio
 import fcntl
 import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from berth.blocking import run_blocking
 from berth.errors import BerthError
 
 KUBERNETES_VERSION = "1.34.3"
@@ -75,20 +74,8 @@ def _install_once(package: str) -> None:
         if _marker(package).exists():
             return
         shutil.rmtree(_prefix(package), ignore_errors=True)  # What an interrupted attempt left.
-        if _in_event_loop():
-            with ThreadPoolExecutor(1) as thread:
-                thread.submit(asyncio.run, _install(package)).result()
-        else:
-            asyncio.run(_install(package))  # On this thread, Ctrl-C can stop the download.
+        run_blocking(_install(package))
         _marker(package).touch()
-
-
-def _in_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
 
 
 async def _install(package: str) -> None:

@@ -2,22 +2,18 @@
 
 import base64
 import contextlib
-import datetime
 import http.client
-import ipaddress
 import json
 import secrets
 import ssl
 import time
 from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-
 from berth.errors import BerthError
+from berth.kube.certificates import self_signed
 from berth.sandbox.binaries import program
 from berth.sandbox.processes import LOOPBACK, Child, Nursery, reserved_port
 
@@ -171,7 +167,7 @@ class ControlPlane:
         return ssl.create_default_context(cafile=self.certificate)
 
     def _write_credentials(self) -> None:
-        certificate, key = _self_signed()
+        certificate, key = self_signed({LOOPBACK, "localhost", "kubernetes"}, datetime.now(UTC))
         self.certificate = self.folder / "server.crt"
         self.certificate.write_bytes(certificate)
         (self.folder / "server.key").write_bytes(key)
@@ -243,22 +239,3 @@ class ControlPlane:
                 return link.getresponse().status == http.HTTPStatus.OK
             except (OSError, http.client.HTTPException):
                 return False
-
-
-def _self_signed() -> tuple[bytes, bytes]:
-    """Return a certificate for loopback and its key, in PEM."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, CONTEXT)])
-    now = datetime.datetime.now(datetime.UTC)
-    hosts = [x509.IPAddress(ipaddress.ip_address(LOOPBACK)), x509.DNSName("localhost"), x509.DNSName("kubernetes")]
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
-        .not_valid_before(now - datetime.timedelta(days=1))
-        .not_valid_after(now + datetime.timedelta(days=365))
-        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    return certificate.public_bytes(pem), key.private_bytes(
-        pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
-    )

@@ -3,9 +3,9 @@
 import enum
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from berth.errors import InputError, located
+from berth.kube.resources import Json
 from berth.model.duration import seconds
 from berth.model.meta import ObjectMeta, find_condition
 from berth.model.pod import Container, ContainerStatus, Pod, PodStatus
@@ -22,8 +22,6 @@ _CRASHED = "CrashLoopBackOff"
 _MISCONFIGURED = "CreateContainerConfigError"
 _RESTART_SECONDS = 1.0
 _TERMINATED, _KILLED = 143, 137
-
-Json = dict[str, Any]
 
 
 class _Metadata(ObjectMeta, frozen=True):

@@ -10,7 +10,7 @@ from berth.kube.queue import WorkQueue
 from berth.kube.resources import Json, raw
 from berth.model.labels import HOSTNAME, ZONE
 from berth.model.node import Node
-from berth.model.volumes import PersistentVolume, PersistentVolumeClaim, StorageClass
+from berth.model.volumes import SELECTED_NODE, PersistentVolume, PersistentVolumeClaim, StorageClass
 
 DEFAULT_CLASS = {
     "apiVersion": "storage.k8s.io/v1",
@@ -21,7 +21,6 @@ DEFAULT_CLASS = {
 }
 
 _WANTED_FROM = "volume.kubernetes.io/storage-provisioner"
-_SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
 
 
@@ -50,7 +49,7 @@ class Provisioner:
         if _WANTED_FROM not in annotations:
             return
         storage_class = await self._client.get(raw(StorageClass), claim["spec"]["storageClassName"])
-        node = await self._client.get(Node, annotations[_SELECTED_NODE]) if _SELECTED_NODE in annotations else None
+        node = await self._client.get(Node, annotations[SELECTED_NODE]) if SELECTED_NODE in annotations else None
         with contextlib.suppress(AlreadyExists):
             await self._client.create(PersistentVolume, _volume_for(claim, storage_class, node))
 

@@ -8,7 +8,7 @@ import msgspec
 
 from berth.kube.resources import Json
 from berth.manifests.scenario import Scenario
-from berth.model.admission import PriorityClass
+from berth.model.admission import SYSTEM_CLASSES, PriorityClass
 from berth.model.codec import to_document
 from berth.model.node import Node
 from berth.model.pod import Pod
@@ -16,7 +16,7 @@ from berth.model.policy import Namespace
 from berth.sandbox.kubelet import KUBELET
 from berth.sandbox.nodes import node_document
 
-_BUILT_IN_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+_BUILT_IN_CLASSES = {each.name: each.value for each in SYSTEM_CLASSES}
 _KEPT = ("containers", "initContainers", "resources", "nodeName", "affinity", "tolerations", "hostNetwork")
 """What a placed pod means to other pods, volumes aside."""
 

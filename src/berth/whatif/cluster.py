@@ -3,9 +3,9 @@
 import asyncio
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from berth.blocking import run_blocking
 from berth.errors import InputError
 from berth.kube.client import Client
 from berth.kube.errors import ApiError, Forbidden, NotFound
@@ -29,14 +29,7 @@ def read_cluster(
     except NoCluster as error:
         raise InputError(f"the files hold no Node, and there is {error}") from None
     inventory.warnings += [f"{name} {HAS_UID}" for name in inventory.templates]
-    reading = _read(inventory, connection, namespace or connection.namespace, progress)
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        asyncio.run(reading)
-    else:  # A notebook, or a caller's own loop.
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(asyncio.run, reading).result()
+    run_blocking(_read(inventory, connection, namespace or connection.namespace, progress))
     inventory.complete = True
     return connection
 

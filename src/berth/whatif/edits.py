@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from berth.engine.nodes import NodeTable
 from berth.engine.shape import PodRecord
 from berth.engine.terms import TermKind
+from berth.model.affinity import REQUIRED
 from berth.model.codec import convert
 from berth.model.labels import ARCH
 from berth.model.node import Node, untolerated
@@ -20,7 +21,6 @@ from berth.model.selectors import Requirement
 
 FieldPath = tuple[str | int, ...]
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _MEBIBYTE = 2**20
 _SKEWS_TO_TRY = 3
 
@@ -130,7 +130,7 @@ def _relax_node_rules(spec: PodSpec, node: Node) -> Iterator[Edit]:
     required = spec.affinity.node_affinity.required if spec.affinity and spec.affinity.node_affinity else None
     if required is None or required.matches(node.name, labels):
         return
-    root: FieldPath = ("affinity", "nodeAffinity", _REQUIRED)
+    root: FieldPath = ("affinity", "nodeAffinity", REQUIRED)
     options = []
     for position, term in enumerate(required.node_selector_terms):
         unmet = {i: each for i, each in enumerate(term.match_expressions) if not each.accepts(labels.get(each.key))}
@@ -146,7 +146,7 @@ def _relax_terms(record: PodRecord) -> Iterator[Edit]:
     for kind, field in ((TermKind.AFFINITY, "podAffinity"), (TermKind.ANTI_AFFINITY, "podAntiAffinity")):
         for index, term in enumerate(each for each in record.shape.terms if each.kind is kind):
             text = f"make its {kind.value} to {term} preferred instead of required"
-            yield Edit(text, ((("affinity", field, _REQUIRED, index), None),))
+            yield Edit(text, ((("affinity", field, REQUIRED, index), None),))
 
 
 def _relax_spread(spec: PodSpec) -> Iterator[Edit]:

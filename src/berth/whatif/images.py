@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from berth.arch.decision import needs_images, release
 from berth.arch.policy import ArchConfig, policy_for
+from berth.blocking import run_blocking
 from berth.model.labels import ARCH, OS
 from berth.model.node import Node
 from berth.model.pod import Pod
@@ -40,7 +41,7 @@ def read_images(images: Iterable[str], options: RegistryOptions) -> dict[str, Im
         finally:
             await inspector.close()
 
-    return asyncio.run(read_all(list(dict.fromkeys(images))))
+    return run_blocking(read_all(list(dict.fromkeys(images))))
 
 
 def findings_for(pod: Pod, answers: Answers) -> Findings:

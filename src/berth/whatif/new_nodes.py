@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from berth.model.labels import ARCH, ZONE
-from berth.model.node import Node, NodeSpec, NodeStatus
+from berth.model.node import CONTROL_PLANE_LABELS, Node, NodeSpec, NodeStatus
 from berth.nodegroups.membership import goes_with_node
 from berth.nodegroups.questions import new_nodes as templates_of
 from berth.nodegroups.templates import Daemons, Template, own_taints
@@ -19,7 +19,6 @@ _GROUP_LABELS = (
     "karpenter.sh/nodepool",
     "kops.k8s.io/instancegroup",
 )
-_CONTROL_PLANE = frozenset({"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"})
 _MOST_KINDS = 100
 
 
@@ -42,7 +41,9 @@ def _like_present(simulation: Simulation) -> Iterator[tuple[str, Template]]:
     kinds: dict[object, Node] = {}
     for node in sorted(engine.nodes(), key=lambda node: node.name):
         labels = node.metadata.labels
-        if _CONTROL_PLANE.isdisjoint(labels) and all(taint.key != UNREACHABLE for taint in node.spec.taints):
+        if labels.keys().isdisjoint(CONTROL_PLANE_LABELS) and all(
+            taint.key != UNREACHABLE for taint in node.spec.taints
+        ):
             place = [labels.get(key) for key in (ARCH, ZONE, *_GROUP_LABELS)]
             kinds.setdefault((*place, own_taints(node), *sorted(node.status.allocatable.items())), node)
     cpu, slot_of = engine.cluster.nodes.allocatable("cpu"), engine.cluster.nodes.slot_of

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from berth.model.pod import Pod
 from berth.model.workloads import WorkloadRef
+from berth.text import some
 from berth.whatif.disruption import Disruption, choose_nodes, disrupt
 from berth.whatif.explain import ExplainedPod, Explainer
 from berth.whatif.growing import grow
@@ -173,8 +174,7 @@ def _preemptions(pods: Iterable[PlannedPod]) -> Iterator[str]:
         if pod.is_subject and pod.victims:
             victims.setdefault(pod.workload, []).extend(pod.victims)
     for workload, keys in victims.items():
-        more = f" and {len(keys) - 3:,} more" if len(keys) > 3 else ""
-        yield f"{workload} fits only by preempting {', '.join(keys[:3])}{more}"
+        yield f"{workload} fits only by preempting {some(keys)}"
 
 
 def _growth_warnings(growth: GrowthPlan, pods: Iterable[PlannedPod], before: Mapping[str, NodeUsage]) -> Iterator[str]:

@@ -22,7 +22,7 @@ def successor(engine: Engine, pod: Pod) -> Pod:
         if volume.ephemeral:
             claim = catalog.get(PersistentVolumeClaim, f"{pod.namespace}/{volume.claim_name(pod.name)}")
             storage_class = catalog.get(StorageClass, claim.storage_class) if claim else None
-            if not (claim and storage_class and storage_class.volume_binding_mode == "WaitForFirstConsumer"):
+            if not (claim and storage_class and storage_class.waits_for_pod):
                 continue  # Where it will be provisioned is not known.
             fresh = replace(claim.spec, volume_name="", storage_class_name=storage_class.name)
             engine.upsert(PersistentVolumeClaim(replace(claim.metadata, annotations={}), fresh, Phase("Pending")))

@@ -9,12 +9,12 @@ from berth.dispatcher.names import CLUSTER_SELECTOR, OWN_NAME, PREBUILT_WORKLOAD
 from berth.dispatcher.protocol import Outcome
 from berth.dispatcher.record import Record
 from berth.kube.resources import Json, Resource
-from berth.model.meta import Labels
+from berth.model.meta import LAST_APPLIED, Labels
 
 MOST_PODS = 20_000
 """A job with more pods at once is not tried: one such job would hold up all others."""
 
-_MANAGER_ONLY = (RECORD, CLUSTER_SELECTOR, STARTED, QUEUE_NAME, "kubectl.kubernetes.io/last-applied-configuration")
+_MANAGER_ONLY = (RECORD, CLUSTER_SELECTOR, STARTED, QUEUE_NAME, LAST_APPLIED)
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ import numpy as np
 from berth.engine.arrays import Ints, Slots
 from berth.engine.cluster import Cluster
 from berth.engine.plugin import Event, Finding, Plugin, Rejection, Trigger
+from berth.engine.plugins.csi_migration import has_migrated
 from berth.engine.plugins.storage import storage_triggers
 from berth.engine.shape import PodRecord
 from berth.model.volumes import (
@@ -23,7 +24,6 @@ from berth.model.volumes import (
 )
 
 _UNLIMITED = 2**40
-_MIGRATED_PLUGINS = "storage.alpha.kubernetes.io/migrated-plugins"
 _PORTWORX = "kubernetes.io/portworx-volume"
 _CSI_DRIVERS = {
     "kubernetes.io/aws-ebs": "ebs.csi.aws.com",
@@ -104,7 +104,7 @@ def _excesses(cluster: Cluster, wanted: set[_Volume], slot: int) -> Iterator[Fin
     csi_node = cluster.catalog.get(CSINode, name)
     if csi_node is None:
         return
-    migrated = _PORTWORX in csi_node.metadata.annotations.get(_MIGRATED_PLUGINS, "").split(",")
+    migrated = has_migrated(csi_node, _PORTWORX)
 
     def counted(volumes: Iterable[_Volume]) -> set[tuple[str, str]]:
         return {(each.driver, each.handle) for each in volumes if migrated or each.provider != _PORTWORX}

@@ -119,7 +119,7 @@ def _claims(cluster: Cluster, pod: PodRecord) -> list[PersistentVolumeClaim] | R
 
 def _is_delayed(cluster: Cluster, claim: PersistentVolumeClaim) -> bool:
     storage_class = cluster.catalog.get(StorageClass, claim.storage_class)
-    waits = storage_class is not None and storage_class.volume_binding_mode == "WaitForFirstConsumer"
+    waits = storage_class is not None and storage_class.waits_for_pod
     return waits and not claim.spec.volume_name
 
 

@@ -8,7 +8,7 @@ from berth.engine.arrays import Ints, Mask
 from berth.engine.cluster import Cluster
 from berth.engine.shape import VolumeBinding
 from berth.model.quantity import ResourceList, units
-from berth.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
+from berth.model.selectors import NodeSelector
 from berth.model.volumes import (
     SELECTED_NODE,
     CSIDriver,
@@ -18,7 +18,6 @@ from berth.model.volumes import (
     StorageClass,
 )
 
-_NO_PROVISIONER = "kubernetes.io/no-provisioner"
 _PROVISIONED = -1
 
 
@@ -131,14 +130,11 @@ def _candidates(cluster: Cluster, claim: PersistentVolumeClaim) -> list[Persiste
 
 def _allowed(cluster: Cluster, storage_class: StorageClass) -> Mask:
     """Return the nodes for which a class can provision."""
-    if storage_class.provisioner in ("", _NO_PROVISIONER):
+    if not storage_class.provisions:
         return np.zeros(cluster.nodes.size, np.bool_)
     if not storage_class.allowed_topologies:
         return cluster.nodes.alive
-    return cluster.nodes.matching(
-        NodeSelectorTerm(tuple(Requirement(each.key, "In", each.values) for each in term.match_label_expressions))
-        for term in storage_class.allowed_topologies
-    )
+    return cluster.nodes.matching(storage_class.allowed_terms)
 
 
 def _has_capacity(cluster: Cluster, claim: PersistentVolumeClaim, storage_class: StorageClass) -> Mask:

@@ -71,9 +71,7 @@ def _unless_delayed(cluster: Cluster, class_name: str) -> Refusal | None:
     storage_class = cluster.catalog.get(StorageClass, class_name)
     if storage_class is None:
         return missing("storageclass.storage.k8s.io", class_name)
-    return (
-        None if storage_class.volume_binding_mode == "WaitForFirstConsumer" else Refusal("PersistentVolume had no name")
-    )
+    return None if storage_class.waits_for_pod else Refusal("PersistentVolume had no name")
 
 
 def _explain(cluster: Cluster, place: _Place, slot: int) -> Iterable[Finding]:
