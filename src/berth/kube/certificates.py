@@ -83,8 +83,9 @@ def self_signed(hosts: Set[str], now: datetime) -> tuple[bytes, bytes]:
         .sign(key, hashes.SHA256())
     )
     pem = serialization.Encoding.PEM
+    # The sandbox signs tokens with this key too, and kube-apiserver takes no public key from PKCS #8.
     return certificate.public_bytes(pem), key.private_bytes(
-        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
     )
 
 
