@@ -1,10 +1,14 @@
 """The work queue, backoff, metrics and log lines."""
 
 import asyncio
+import socket
+
+import pytest
+import uvloop
 
 from berth.errors import BerthError
 from berth.kube.backoff import Backoff
-from berth.kube.logs import _as_text
+from berth.kube.logs import _as_text, report_loop_fault
 from berth.kube.metrics import bare_counter, exposition
 from berth.kube.queue import Requeue, WorkQueue
 from tests.support.waiting import until
@@ -64,3 +68,21 @@ def test_a_bare_counter_has_no_suffix():
 def test_a_value_cannot_forge_a_log_line():
     entry = {"time": "T", "level": "info", "msg": "Seen", "pod": "a/b", "why": "x\n\x1b[2J"}
     assert _as_text(None, "info", entry) == r"T info    Seen pod=a/b why='x\n\x1b[2J'"
+
+
+def test_a_write_to_a_closed_connection_is_not_logged_as_a_bug(caplog):
+    async def write_too_late():
+        loop = asyncio.get_running_loop()
+        loop.set_exception_handler(report_loop_fault)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            transport, _ = await loop.create_connection(asyncio.Protocol, sock=ours)
+            transport.abort()
+            await asyncio.sleep(0)  # The socket is closed on the next turn.
+        with pytest.raises(RuntimeError) as closed:
+            transport.write(b"late")
+        for message, error in (("lost", closed.value), ("bug", RuntimeError("another"))):
+            loop.call_exception_handler({"message": message, "exception": error, "transport": transport})
+
+    uvloop.run(write_too_late())
+    assert [record.getMessage().split()[0] for record in caplog.records] == ["bug"]

@@ -1,5 +1,6 @@
 """Logs: a fixed message with fields, as text or JSON, on standard error."""
 
+import asyncio
 import logging
 import sys
 from typing import Any
@@ -31,6 +32,19 @@ def configure_logs(level: str = "info", *, as_json: bool = False) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processors=[_without_record, *processors]))
     logging.basicConfig(level=max(threshold, logging.WARNING), handlers=[handler], force=True)
+
+
+def report_loop_fault(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """An event loop's exception handler, which does not take a lost connection for a bug.
+
+    uvloop can go on writing TLS to a socket that the peer has just closed, as after this process was frozen in the
+    middle of a handshake. The request on that connection fails and is reported by itself.
+    """
+    error, transport = context.get("exception"), context.get("transport")
+    if isinstance(error, RuntimeError) and "the handler is closed" in str(error) and transport is not None:
+        log.debug("Lost a connection", error=str(error))
+    else:
+        loop.default_exception_handler(context)
 
 
 def _without_record(_logger: Any, _method: str, entry: EventDict) -> EventDict:

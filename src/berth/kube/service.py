@@ -13,7 +13,7 @@ from berth.kube.health import Health, SideThread, serving
 from berth.kube.heap import keep_trimmed
 from berth.kube.kubeconfig import Connection
 from berth.kube.lease import LeaseSettings
-from berth.kube.logs import log
+from berth.kube.logs import log, report_loop_fault
 
 _FLUSH_TIMEOUT = 5.0
 _CALLS = 96
@@ -39,6 +39,7 @@ class Service:
 
             factory = uvloop.new_event_loop
         with asyncio.Runner(loop_factory=factory) as runner:
+            runner.get_loop().set_exception_handler(report_loop_fault)
             runner.run(self._until_signalled(work))
 
     async def run(self, work: Work) -> None:
