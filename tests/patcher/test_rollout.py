@@ -376,14 +376,15 @@ async def test_the_commands_from_install_to_uninstall(cluster, processes, plane,
     wait_until(lambda: again.metric("workqueue_work_duration_seconds_count") >= 2)
     assert cluster.machines["a"].files() == before
 
-    uninstall = processes.berth("patcher", "uninstall", *where, "--owner", "controller")
+    role = api.get("Role", f"test:{namespace}:controller", namespace)["metadata"]
+    uninstall = processes.berth("patcher", "uninstall", *where, "--owner", role["name"])
     wait_until(lambda: kubelets() and not uninstall.running)
     assert uninstall.wait() == 0
     controller.wait_for_log("the patcher was uninstalled")
     assert [machine.manifest.read_text() for machine in cluster.machines.values()] == [kubeadm_manifest()] * 3
     wait_until(lambda: cluster.daemon_set is None)
     (marker,) = api.list("ConfigMap", namespace)
-    assert marker["metadata"]["ownerReferences"][0]["name"] == "controller"
+    assert [(each["kind"], each["uid"]) for each in marker["metadata"]["ownerReferences"]] == [("Role", role["uid"])]
     status = run_berth("patcher", "status", *where, "-o", "json")
     assert (status.returncode, json.loads(status.stdout)["wanted"]) == (1, "uninstalled")
 

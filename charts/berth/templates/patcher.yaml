@@ -10,7 +10,7 @@
 {{- include "berth.rules.lease" (dict "namespace" $home "name" "berth-patcher") }}
 {{- include "berth.patcher.manage" (list "" "configmaps" $home "berth-patcher" "extender-readiness") }}
 - {resources: [nodes], verbs: [list]}
-- {resources: [serviceaccounts], verbs: [get], namespace: {{ quote $home }}}
+- {group: rbac.authorization.k8s.io, resources: [roles], verbs: [get], namespace: {{ quote $home }}}
 - {resources: [events], verbs: [create, patch], namespace: {{ quote $home }}}
 {{- if eq .Values.platform "openshift" }}
 {{- $secondary := "openshift-secondary-scheduler-operator" }}
@@ -67,7 +67,7 @@
 
 {{- /*
 This runs while the agents still have their account, and fails while any scheduler is patched. It leaves a marker that
-keeps the controller from patching again, and that goes only with the controller's ServiceAccount.
+keeps the controller from patching again, and that goes only with the controller's Role.
 */}}
 {{- with include "berth.cleanupEvent" (dict "root" . "part" "patcher") }}
 {{ include "berth.cleanup" (dict "root" $ "part" "patcher" "hook" (print "pre-" .) "weight" 1 "retries" 0

@@ -163,7 +163,9 @@ def uninstall(
     timeout: Annotated[float, duration_option(help="How long to wait for the schedulers to be restored.")] = 600.0,
     owner: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="A ServiceAccount whose deletion also deletes the marker that this leaves."),
+        typer.Option(
+            metavar="NAME", help="The controller's Role, whose deletion then also deletes the marker that this leaves."
+        ),
     ] = None,
 ) -> None:
     """Restore every scheduler and delete what the controller made. Fail if any scheduler is still patched.

@@ -5,12 +5,12 @@ from dataclasses import replace
 from berth.extension import readiness
 from berth.kube.access import EVENT_PERMISSION, Permission, allow
 from berth.kube.resources import Json, Resource
-from berth.model.configuration import ServiceAccount
 from berth.model.node import Node
 from berth.model.pod import Pod
 from berth.patcher import daemonset, openshift, rollout
 from berth.patcher.layouts import OPENSHIFT
 from berth.patcher.ownership import CONFIG_MAPS
+from berth.patcher.removal import ROLES
 from berth.patcher.schedulers import STATIC_NAMESPACE
 
 
@@ -26,7 +26,7 @@ def controller_permissions(namespace: str, platform: str) -> tuple[Permission, .
     common = (
         *_manage(CONFIG_MAPS, namespace, rollout.NAME, readiness.CONFIG_MAP),
         allow(Node, "list", why="finding the control-plane nodes"),
-        allow(ServiceAccount, "get", namespace=namespace, why="uninstall --owner"),
+        allow(ROLES, "get", namespace=namespace, why="uninstall --owner"),
         replace(EVENT_PERMISSION, namespace=namespace),
     )
     if platform != OPENSHIFT:

@@ -12,7 +12,7 @@ from berth.errors import BerthError
 from berth.extension import readiness
 from berth.kube.client import Client
 from berth.kube.errors import ApiError, Conflict, Forbidden
-from berth.model.configuration import ServiceAccount
+from berth.kube.resources import Json, Resource
 from berth.patcher import daemonset, openshift
 from berth.patcher import rollout as rollouts
 from berth.patcher.layouts import LAYOUTS, OPENSHIFT
@@ -21,13 +21,16 @@ from berth.patcher.rollout import INTENT, PROGRESS, Intent, Rollout, report_key
 from berth.patcher.schedulers import control_plane_nodes, find_schedulers
 from berth.patcher.turns import still_patched
 
+ROLES: Resource[Json] = Resource("rbac.authorization.k8s.io/v1", "roles", "Role")
+
 _POLL = 0.5
 
 
 async def uninstall(client: Client, namespace: str, *, owner: str, timeout: float, say: Callable[[str], None]) -> None:
     """Return once no scheduler is patched. It needs no controller, and may be run again after any fault.
 
-    The ConfigMap stays as a marker. It is garbage collected with the ServiceAccount `owner`, if one is named.
+    The ConfigMap stays as a marker. It is garbage collected with the Role `owner`, if one is named: without
+    that, the controller can no longer install again. Its token would outlive its ServiceAccount by seconds.
     """
     deadline, told = time.monotonic() + timeout, ""
     while True:
@@ -94,6 +97,6 @@ async def _keep_agents(client: Client, rollout: Rollout, nodes: list[str], now: 
 
 
 async def _hand_over(client: Client, namespace: str, owner: str) -> None:
-    account = await client.get(ServiceAccount, f"{namespace}/{owner}")
-    reference = {"apiVersion": "v1", "kind": "ServiceAccount", "name": owner, "uid": account.metadata.uid}
+    role = await client.get(ROLES, f"{namespace}/{owner}")
+    reference = {"apiVersion": role["apiVersion"], "kind": role["kind"], "name": owner, "uid": role["metadata"]["uid"]}
     await client.patch(CONFIG_MAPS, f"{namespace}/{rollouts.NAME}", {"metadata": {"ownerReferences": [reference]}})
