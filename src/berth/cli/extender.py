@@ -1,6 +1,7 @@
 """`berth extender`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -70,7 +71,7 @@ def extender(
     settings = Settings(
         listen, engine, groups.groups if groups else (), registry.options(), inspect_timeout, status_file, node_name
     )
-    part = service.build("extender")
+    part = replace(service.build("extender"), large_replies=True)
     for warning in groups.warnings if groups else ():
         log.warning("Check the group file", file=nodegroups, problem=warning)
     part.serve(lambda context: run(context, settings))

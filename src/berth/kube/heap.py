@@ -8,13 +8,14 @@ _PERIOD = 10.0
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-async def keep_trimmed() -> None:
+async def keep_trimmed(*, large_replies: bool) -> None:
     """Give freed pages back to the system, until cancelled. With another C library, do nothing."""
     libc = ctypes.CDLL(None) if sys.platform == "linux" else None
     if libc is None or not hasattr(libc, "malloc_trim"):
         return
     # Left to itself, glibc moves TLS's 256 KiB buffers onto the heap, where they scatter what lives longer.
-    libc.mallopt(_M_MMAP_THRESHOLD, 128 << 10)
+    # But off the heap, every buffer costs its page faults anew, which slows a part that makes one for each call.
+    libc.mallopt(_M_MMAP_THRESHOLD, 4 << 20 if large_replies else 128 << 10)
     libc.mallopt(_M_TRIM_THRESHOLD, 16 << 20)
     while True:
         await asyncio.sleep(_PERIOD)

@@ -30,6 +30,8 @@ class Service:
     lease: LeaseSettings | None = None
     events: bool = True
     """False records none, for a dry run."""
+    large_replies: bool = False
+    """Whether it answers call after call with hundreds of KB, whose memory is best used again."""
 
     def serve(self, work: Work) -> None:
         """Be the process: run until the work returns or fails, or until SIGTERM or SIGINT."""
@@ -63,7 +65,7 @@ class Service:
             async def outermost(process: Context) -> None:
                 process.spawn(health.beat())
                 process.spawn(events.run())
-                process.spawn(keep_trimmed())
+                process.spawn(keep_trimmed(large_replies=self.large_replies))
                 context = Context(client, shared)
                 health.problems = context.problems
                 try:
