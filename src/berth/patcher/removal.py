@@ -29,8 +29,8 @@ _POLL = 0.5
 async def uninstall(client: Client, namespace: str, *, owner: str, timeout: float, say: Callable[[str], None]) -> None:
     """Return once no scheduler is patched. It needs no controller, and may be run again after any fault.
 
-    The ConfigMap stays as a marker. It is garbage collected with the Role `owner`, if one is named: without
-    that, the controller can no longer install again. Its token would outlive its ServiceAccount by seconds.
+    The ConfigMap stays as a marker. It is garbage collected with the Role `owner`, if one is named, so only
+    once the controller may not install again. A ServiceAccount would not do: its tokens outlive it by seconds.
     """
     deadline, told = time.monotonic() + timeout, ""
     while True:
