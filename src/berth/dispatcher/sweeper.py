@@ -1,5 +1,7 @@
 """Removes what a worker holds under the dispatcher's origin and no record accounts for."""
 
+import asyncio
+
 from berth.dispatcher.documents import Document
 from berth.dispatcher.manager import JobKey, Manager
 from berth.dispatcher.metrics import STRAYS
@@ -27,6 +29,7 @@ class Sweeper:
         session.workloads.on_change(lambda old, new: self._suspect(RemoteJob.job_of(new)))
         session.context.spawn(session.suspects.run(self._sweep, workers=4))
         if self._interval:
+            await asyncio.sleep(self._interval)  # `on_change` has just made the first round.
             await repeat(f"rounds-on-{session.name}", self._suspect_all, every=self._interval)
 
     async def _suspect_all(self) -> None:
