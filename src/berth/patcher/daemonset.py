@@ -3,6 +3,7 @@
 from berth.kube.client import Client
 from berth.kube.errors import Forbidden, Invalid
 from berth.kube.resources import Json, raw
+from berth.model.affinity import REQUIRED
 from berth.model.node import CONTROL_PLANE_LABELS
 from berth.model.pod import Pod
 from berth.model.workloads import DaemonSet
@@ -73,7 +74,7 @@ def daemon_set(key: str, platform: str, agents: Agents) -> Json:
         "serviceAccountName": agents.service_account,
         "enableServiceLinks": False,  # A Service named berth-* would give variables that are read as flags.
         "priorityClassName": "system-node-critical",
-        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}},
+        "affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}},
         "tolerations": [{"operator": "Exists"}],  # As the static pod that it looks after does.
         "terminationGracePeriodSeconds": 10,
         "containers": [container],
