@@ -25,7 +25,7 @@ def draw(dump):
     simulation = berth.load(dump)
     plan = berth.plan(simulation, lose=[LOST])
     started = time.process_time()
-    html = page(plan_report(plan, for_page=True), simulation.scenario.sources)
+    html = page(plan_report(plan, for_page=True), simulation, plan)
     return time.process_time() - started, len(html) / 1e6
 
 

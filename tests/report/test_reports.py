@@ -1,27 +1,15 @@
 import json
 import re
-from html.parser import HTMLParser
 
 import berth
 from berth.report.explain import explanation_document, explanation_report
-from berth.report.html import page
 from berth.report.json import json_pieces
 from berth.report.plan import plan_document, plan_report
 from berth.report.terminal import print_report
 from tests.support.objects import deployment, node, pod
-from tests.whatif.questions import running, served, simulate
+from tests.whatif.questions import served, simulate
 
 HOSTILE = '</script><img src=x onerror="alert(1)">[bold]\x1b[2J\u202e'
-
-
-class Tags(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.found = []
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.found.append((tag, dict(attributes)))
 
 
 def hostile_plan():
@@ -36,36 +24,13 @@ def test_names_stay_text_in_a_terminal(capsys):
     assert printed.replace("\n", "").isprintable()
 
 
-def test_names_stay_text_on_the_page_which_loads_nothing():
-    html = page(plan_report(hostile_plan(), for_page=True), [HOSTILE])
-    tags = Tags(html).found
-    assert [tag for tag, _ in tags if tag in ("script", "img", "link")] == ["script", "script"]
-    assert not [attributes for _, attributes in tags if {"src", "href", "onerror"} & attributes.keys()]
-    assert not re.search(r"https?:|url\(|@import", html)
-    assert json.loads(re.search(r'type="application/json">(.*?)</script>', html)[1])[0] == [
-        f"default/{HOSTILE}",
-        HOSTILE,
-    ]
-
-
-def test_the_page_shows_each_node_before_and_after():
-    plan = berth.plan(simulate(node("a"), node("b"), *running("web", "ab", cpu=1)), drain=["a"])
-    tags = Tags(page(plan_report(plan, for_page=True), [])).found
-    assert {
-        attributes["data-name"]: (attributes["class"], attributes["style"]) for tag, attributes in tags if tag == "b"
-    } == {
-        "a": ("drained shrunk", "--low:0%;--high:25%"),
-        "b": ("", "--low:25%;--high:50%"),
-    }
-
-
 def test_many_nodes_and_replicas_fit_one_screen(capsys):
     taint = [{"key": "t", "effect": "NoSchedule"}]
     nodes = [node(f"n{n}", cpu=f"{1000 + n}m", taints=taint * (n % 2), labels={"disk": f"d{n}"}) for n in range(500)]
     simulation = simulate(*nodes, deployment("big", 200, cpu=2), deployment("small", 200, cpu="10m"))
     for report in (
         plan_report(berth.plan(simulation)),
-        explanation_report(berth.explain(simulation, "deploy/big"), {}),
+        explanation_report(berth.explain(simulation, "deploy/big")),
     ):
         print_report(report, [])
         lines = capsys.readouterr().out.splitlines()

@@ -5,8 +5,6 @@ import pytest
 
 import berth
 from berth.model.labels import HOSTNAME, ZONE
-from berth.report.html import page
-from berth.report.resilience import resilience_report
 from tests.release.test_json import berth as run_command
 from tests.support.objects import anti_affinity, deployment, job, node, pod, spread, term
 from tests.whatif import test_provisioning as karpenter
@@ -229,4 +227,4 @@ def test_the_command_prints_each_format(tmp_path):
     output = output.decode()
     assert "Losing any one of 2 nodes (a2, b2)" in output
     assert "1 workload would be left with no replica, in 2 of 6 scenarios." in output
-    assert "no replica left" in page(resilience_report(berth.resilience(berth.load(file)), for_page=True), [])
+    assert b"no replica left" in run_command("resilience", "--offline", "-f", file, "-o", "html")[1]

@@ -26,7 +26,6 @@ def explain(
     """
     from berth.report.explain import explanation_document, explanation_report
     from berth.whatif.explain import explain
-    from berth.whatif.usage import node_usage
 
     with simulating(question, placement, nodegroups) as simulation:
         result = explain(simulation, *names or ())
@@ -34,6 +33,6 @@ def explain(
         question,
         simulation,
         result,
-        report=lambda: explanation_report(result, node_usage(simulation.engine)),
+        report=lambda: explanation_report(result),
         document=lambda: explanation_document(result),
     )

@@ -197,5 +197,5 @@ def answer(
         else:
             from berth.report.html import page
 
-            sys.stdout.buffer.write(page(replace(report(), rules=followed), sources).encode())
+            sys.stdout.buffer.write(page(replace(report(), rules=followed), simulation, result).encode())
     raise typer.Exit(_EXIT_STATUSES[result.verdict])

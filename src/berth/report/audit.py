@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from berth.base.text import counted, some
 from berth.model.quantity import format_amount
-from berth.report.blocks import Document, Line, Picture, Report, Section, Table, Tone
+from berth.report.blocks import Document, Line, Report, Section, Table, Tone
 from berth.report.findings import finding_lines, last_line, result_fields
 from berth.whatif.audit import Audit, AuditedWorkload, Portability
 
@@ -38,9 +38,8 @@ def audit_report(audit: Audit) -> Report:
     failing = any(workload.would_fail or workload.contradiction for workload in audit.workloads)
     if failing:
         verdict += " Fix the workloads that would fail before you add such nodes."
-    picture = Picture(audit.usage, audit.usage)
     return Report(
-        last_line(audit, Line(verdict, "bad" if failing else "good")), sections, finding_lines(audit.findings), picture
+        last_line(audit, Line(verdict, "bad" if failing else "good")), sections, finding_lines(audit.findings)
     )
 
 

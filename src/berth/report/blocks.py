@@ -1,10 +1,8 @@
 """The parts of a report, which both the terminal and the web page render. Their text is never treated as markup."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
-
-from berth.whatif.usage import NodeUsage
 
 Tone = Literal["plain", "good", "warning", "bad", "quiet"]
 
@@ -38,25 +36,12 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Picture:
-    """The data from which the web page draws the nodes."""
-
-    before: Mapping[str, NodeUsage]
-    after: Mapping[str, NodeUsage]
-    unavailable: Mapping[str, str] = field(default_factory=dict)
-    """The word `drained` or `lost`, by node name."""
-    pods: Sequence[tuple[str, str | None]] = ()
-    """Pods to search for, each with its node."""
-
-
-@dataclass(frozen=True)
 class Report:
     """A whole report. `verdict` is its one-line conclusion."""
 
     verdict: Line
     sections: Sequence[Section]
     findings: Sequence[Line]
-    picture: Picture
     rules: str = ""
     """A sentence that says which Kubernetes version's rules the answer followed."""
 

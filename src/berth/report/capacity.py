@@ -1,7 +1,7 @@
 """Renders the result of `capacity` as a report for people, and as JSON."""
 
 from berth.base.text import counted
-from berth.report.blocks import Document, Line, Picture, Report, Section
+from berth.report.blocks import Document, Line, Report, Section
 from berth.report.findings import finding_lines, last_line, refused_line, result_fields, stuck_documents, stuck_sections
 from berth.report.reasons import reason_lines
 from berth.whatif.capacity import Capacity, Headroom
@@ -16,8 +16,7 @@ def capacity_report(capacity: Capacity) -> Report:
     elif capacity.stuck:
         verdict = refused_line(capacity.stuck)
     sections = [*map(_section, capacity.workloads), *stuck_sections(capacity.stuck)]
-    picture = Picture(capacity.before, capacity.workloads[0].after)
-    return Report(last_line(capacity, verdict), sections, finding_lines(capacity.findings), picture)
+    return Report(last_line(capacity, verdict), sections, finding_lines(capacity.findings))
 
 
 def capacity_document(capacity: Capacity) -> Document:

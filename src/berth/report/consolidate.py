@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from berth.base.text import counted, some
 from berth.model.quantity import format_amount
-from berth.report.blocks import Document, Line, Picture, Report, Section, Table
+from berth.report.blocks import Document, Line, Report, Section, Table
 from berth.report.findings import finding_lines, last_line, result_fields, stuck_documents, stuck_sections
 from berth.whatif.consolidation.result import Consolidation, Cost
 from berth.whatif.consolidation.waste import Waste
@@ -15,10 +15,8 @@ _MOST_MOVES = 50
 def consolidation_report(result: Consolidation) -> Report:
     """Return the result as a report for the terminal or the web page."""
     sections = [*_waste(result), *_kept(result), *_moves(result), *_steps(result), _summary(result)]
-    pods = [(move.pod, move.to) for move in result.moves]
-    picture = Picture(result.before, result.after, dict.fromkeys(result.remove, "drained"), pods)
     verdict = last_line(result, _verdict(result))
-    return Report(verdict, [*sections, *stuck_sections(result.stuck)], finding_lines(result.findings), picture)
+    return Report(verdict, [*sections, *stuck_sections(result.stuck)], finding_lines(result.findings))
 
 
 def consolidation_document(result: Consolidation) -> Document:

@@ -1,15 +1,14 @@
 """Renders an explanation as a report for people, and as JSON."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from berth.base.text import counted, some
 from berth.engine import NodeVerdict
 from berth.model.diagnostics import Code
-from berth.report.blocks import Document, Line, Picture, Report, Section, Table
+from berth.report.blocks import Document, Line, Report, Section, Table
 from berth.report.findings import finding_lines, last_line, refused_line, result_fields, stuck_documents, stuck_sections
 from berth.report.reasons import fix_document, fix_lines, pod_fields, reason_lines
 from berth.whatif.explain import ExplainedPod, Explanation
-from berth.whatif.usage import NodeUsage
 
 _CASES_SHOWN = 10
 _BEST_NODES_SHOWN = 3
@@ -25,7 +24,7 @@ _SHORT_NAMES = {
 }
 
 
-def explanation_report(explanation: Explanation, usage: Mapping[str, NodeUsage]) -> Report:
+def explanation_report(explanation: Explanation) -> Report:
     """Return the explanation as a report. Replicas with the same result share one section."""
     subject = [pod for pod in explanation.pods if pod.is_subject]
     cases: dict[object, list[ExplainedPod]] = {}
@@ -45,12 +44,9 @@ def explanation_report(explanation: Explanation, usage: Mapping[str, NodeUsage])
         asides.append(Line(f"Pending, though bound to a node: {some(explanation.starting)}. Name one to see why."))
     if asides:
         sections.append(Section("", asides))
-    pods = [(f"{pod.namespace}/{pod.name}", pod.node) for pod in explanation.pods]
     sections += stuck_sections(explanation.stuck)
     seen = refused_line(explanation.stuck) if explanation.stuck else _verdict(explanation, subject)
-    return Report(
-        last_line(explanation, seen), sections, finding_lines(explanation.findings), Picture(usage, usage, pods=pods)
-    )
+    return Report(last_line(explanation, seen), sections, finding_lines(explanation.findings))
 
 
 def explanation_document(explanation: Explanation) -> Document:

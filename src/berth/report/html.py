@@ -1,7 +1,6 @@
 """Renders a report as one web page that needs no network."""
 
 from base64 import b64encode
-from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from importlib.resources import files
@@ -10,7 +9,9 @@ from jinja2 import Environment, StrictUndefined
 
 from berth.base.text import counted, printable
 from berth.model.quantity import format_amount
-from berth.report.blocks import Line, Picture, Report
+from berth.report.blocks import Line, Report
+from berth.report.page.picture import Picture, picture_of
+from berth.whatif.simulation import Simulation
 from berth.whatif.usage import SHOWN_RESOURCES, NodeUsage
 
 _FEW_NODES = 60
@@ -34,8 +35,9 @@ class _Pool:
     cells: list[_Cell]
 
 
-def page(report: Report, sources: Sequence[str]) -> str:
+def page(report: Report, simulation: Simulation, result: object) -> str:
     """Return the report as HTML. All text is escaped, and the Content-Security-Policy allows only the page's script."""
+    picture = picture_of(simulation, result)
     assets = files("berth.report") / "page"
     style, script, layout = ((assets / f"page.{kind}").read_text("utf-8") for kind in ("css", "js", "html"))
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
@@ -43,9 +45,10 @@ def page(report: Report, sources: Sequence[str]) -> str:
     environment.filters["text"] = printable
     return environment.from_string(layout).render(
         report=report,
-        sources=sources,
-        zones=_zones(report.picture),
-        large=len(report.picture.after) <= _FEW_NODES,
+        sources=simulation.scenario.sources,
+        picture=picture,
+        zones=_zones(picture),
+        large=len(picture.after) <= _FEW_NODES,
         style=style,
         script=script,
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from berth.base.text import counted, some
 from berth.model.workloads import WorkloadRef
-from berth.report.blocks import Document, Line, Picture, Report, Section, Table, Tone
+from berth.report.blocks import Document, Line, Report, Section, Table, Tone
 from berth.report.findings import finding_lines, last_line, result_fields, stuck_documents, stuck_sections
 from berth.report.losses import loss_blocks, loss_document
 from berth.report.reasons import fix_document, fix_lines, pod_fields, reason_lines
@@ -50,15 +50,11 @@ def plan_report(plan: Plan, *, for_page: bool = False) -> Report:
         summary.append(Section("Nodes to add", [Table(("group", "nodes", "why"), rows)], "warning"))
     summary.append(Section("Images", [Line(note, "warning") for note in plan.notes]))
     summary = [section for section in summary if section.blocks]
-    replaced = [name for step in plan.upgrade.steps for name in step.drained] if plan.upgrade else []
-    unavailable = dict.fromkeys((*plan.drained, *replaced), "drained") | dict.fromkeys(plan.lost, "lost")
-    pods = [(f"{pod.namespace}/{pod.name}", pod.node) for pod in plan.pods] if for_page else []
     sections = problems + summary if for_page else summary + problems
     return Report(
         last_line(plan, _verdict(plan, subject)),
         sections,
         finding_lines(plan.findings),
-        Picture(plan.before, plan.after, unavailable, pods),
     )
 
 

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from berth.base.text import counted, some
 from berth.model.diagnostics import Code
-from berth.report.blocks import Document, Line, Picture, Report, Section
+from berth.report.blocks import Document, Line, Report, Section
 from berth.report.findings import finding_lines, last_line, result_fields, stuck_documents, stuck_sections
 from berth.report.losses import TONES, loss_blocks, loss_document
 from berth.whatif.losses import Harm
@@ -38,7 +38,6 @@ def resilience_report(result: Resilience, *, for_page: bool = False) -> Report:
         last_line(result, _verdict(result)),
         [section for section in sections if section.blocks],
         finding_lines(result.findings),
-        Picture(result.usage, result.usage),
     )
 
 
