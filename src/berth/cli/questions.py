@@ -1,17 +1,16 @@
 """The code that the what-if commands share: flags, reading the inputs, progress, output and exit status."""
 
 import gc
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from berth.cli.flags import ClusterFlags, VersionFlags, duration_option
-from berth.cli.printing import tell, warn
+from berth.cli.outputs import Answer, Output, print_answer
 from berth.cli.progress import progress_bar
 from berth.cli.registry_flags import RegistryFlags
 
@@ -25,14 +24,6 @@ _EXIT_STATUSES = {"fits": 0, "does-not-fit": 1, "unknown": 3}
 NodeGroupsFlag = Annotated[
     str | None, typer.Option(metavar="FILE", help="The autoscaler's node group file. Includes the nodes it would add.")
 ]
-
-
-class Output(StrEnum):
-    """The output formats of a what-if."""
-
-    table = "table"
-    json = "json"
-    html = "html"
 
 
 class Replicas(StrEnum):
@@ -178,24 +169,5 @@ def answer(
     document: Callable[[], "Document"],
 ) -> None:
     """Print the result in the chosen form, and exit with its status."""
-    sources, rules = simulation.scenario.sources, simulation.scenario.rules
-    followed = f"Rules of {rules}"
-    if flags.output is Output.table:
-        from berth.report.terminal import print_report
-
-        print_report(replace(report(), rules=followed), sources)
-    else:
-        tell(f"Read {'; '.join(sources)}")
-        tell(followed)
-        for warning in result.warnings:
-            warn(warning)
-        if flags.output is Output.json:
-            from berth.report.json import json_pieces
-
-            version = {"kubernetesVersion": rules.features.version, "kubernetesVersionSource": rules.source}
-            sys.stdout.buffer.writelines(json_pieces({"sources": sources, **version, **document()}))
-        else:
-            from berth.report.html import page
-
-            sys.stdout.buffer.write(page(replace(report(), rules=followed), simulation, result).encode())
+    print_answer(Answer(simulation, result, report, document), flags.output)
     raise typer.Exit(_EXIT_STATUSES[result.verdict])

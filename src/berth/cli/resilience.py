@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from berth.cli.flags import duration_option, new_app, with_flags
-from berth.cli.questions import NodeGroupsFlag, Output, PlacementFlags, QuestionFlags, answer, simulating
+from berth.cli.outputs import Output
+from berth.cli.questions import NodeGroupsFlag, PlacementFlags, QuestionFlags, answer, simulating
 
 app = new_app()
 

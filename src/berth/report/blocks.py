@@ -1,4 +1,8 @@
-"""The parts of a report, which both the terminal and the web page render. Their text is never treated as markup."""
+"""The parts of a report, which every format for people renders. Their text is never treated as markup.
+
+A report holds everything. Blocks say which parts are detail: a terminal counts those and prints them only with
+--show-all, while other formats may fold them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +18,8 @@ class Line:
     text: str
     tone: Tone = "plain"
     indent: int = 0
+    detail: bool = False
+    """Whether this is the rest of a long list. Indented lines belong to the line above them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +30,12 @@ class Table:
     rows: Sequence[Sequence[str]]
     tones: Sequence[Tone] = ()
     """The tone of each row. If this is empty, all rows are plain."""
+    most: int | None = None
+    """The rows after this many are detail, so the rows that matter most come first."""
+    noun: str = "row"
+    """What a row is, for a line such as `12 more workloads`."""
+    wide: Sequence[str] = ()
+    """The columns that a terminal prints only with -o wide."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +45,8 @@ class Section:
     title: str
     blocks: Sequence[Line | Table]
     tone: Tone = "plain"
+    detail: bool = False
+    """Whether the whole section is detail."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,85 @@
+"""The output formats of the what-ifs. Each imports its renderer only when it is chosen, which keeps start-up quick."""
+
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from berth.cli.printing import tell, warn
+
+if TYPE_CHECKING:
+    from berth.report.blocks import Document, Report
+    from berth.report.findings import Result
+    from berth.whatif.simulation import Simulation
+
+
+class Output(StrEnum):
+    """The output formats of a what-if."""
+
+    table = "table"
+    wide = "wide"
+    json = "json"
+    yaml = "yaml"
+    html = "html"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A what-if's result, and how to turn it into a report for people or a document for programs."""
+
+    simulation: "Simulation"
+    result: "Result"
+    make_report: Callable[[], "Report"]
+    make_document: Callable[[], "Document"]
+
+    def report(self) -> "Report":
+        return replace(self.make_report(), rules=f"Rules of {self.simulation.scenario.rules}")
+
+    def document(self) -> "Document":
+        rules = self.simulation.scenario.rules
+        return {
+            "sources": self.simulation.scenario.sources,
+            "kubernetesVersion": rules.features.version,
+            "kubernetesVersionSource": rules.source,
+            **self.make_document(),
+        }
+
+
+def print_answer(answer: Answer, output: Output) -> None:
+    """Print the answer. With a format for a file or a program, what was read and the warnings go to standard error."""
+    if output in (Output.table, Output.wide):
+        from berth.report.terminal import print_report
+
+        print_report(answer.report(), answer.simulation.scenario.sources)
+        return
+    tell(f"Read {'; '.join(answer.simulation.scenario.sources)}")
+    tell(f"Rules of {answer.simulation.scenario.rules}")
+    for warning in answer.result.warnings:
+        warn(warning)
+    sys.stdout.buffer.writelines(_FORMATS[output](answer))
+
+
+def _json(answer: Answer) -> Iterable[bytes]:
+    from berth.report.json import json_pieces
+
+    return json_pieces(answer.document())
+
+
+def _yaml(answer: Answer) -> Iterable[bytes]:
+    from berth.report.yaml import yaml_pieces
+
+    return yaml_pieces(answer.document())
+
+
+def _html(answer: Answer) -> Iterable[bytes]:
+    from berth.report.html import page
+
+    return [page(answer.report(), answer.simulation, answer.result).encode()]
+
+
+_FORMATS: dict[Output, Callable[[Answer], Iterable[bytes]]] = {
+    Output.json: _json,
+    Output.yaml: _yaml,
+    Output.html: _html,
+}
