@@ -157,6 +157,7 @@ def simulating(
             images=images,
             progress=progress,
             policy=policy,
+            for_page=flags.output is Output.html,
         )
 
 

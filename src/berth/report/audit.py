@@ -22,7 +22,12 @@ def audit_report(audit: Audit) -> Report:
         sections.append(Section("These would fail", faults, "bad"))
     for portability, tone in _TONES.items():
         rows = [
-            (str(audited.workload), _pods(audited), *_amounts(audited.cpu, audited.memory), _why(audited, audit.target))
+            (
+                str(audited.workload),
+                _pods(audited),
+                *_amounts(audited.total_cpu, audited.total_memory),
+                _why(audited, audit.target),
+            )
             for audited in audit.workloads
             if audited.portability is portability
         ]

@@ -15,7 +15,7 @@ from berth.model.selectors import Requirement, equalities
 from berth.model.workloads import DaemonSet, WorkloadRef
 from berth.whatif.images import ImageResults, platforms_of, read_images
 from berth.whatif.simulation import Simulation
-from berth.whatif.usage import NodeUsage, node_usage
+from berth.whatif.usage import NodeUsage
 from berth.whatif.verdict import Answer, Verdict
 
 _ARCH_KEYS = (ARCH, "beta.kubernetes.io/arch")
@@ -50,6 +50,9 @@ class AuditedWorkload:
     """The architectures that its own nodeSelector or node affinity allows, though its images don't run there."""
     would_fail: bool
     """Whether it is a DaemonSet that would start on the target's nodes and fail."""
+    total_cpu: int
+    """The cpu requested by all its pods, on any architecture."""
+    total_memory: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +85,7 @@ class Audit(Answer):
 
 def audit(simulation: Simulation, target: str, options: RegistryOptions) -> Audit:
     """Inspect the images of every running workload, and say whether each could run on the `target` architecture."""
-    scenario, usage = simulation.scenario, node_usage(simulation.engine)
+    scenario, usage = simulation.scenario, simulation.usage()
     pods: dict[WorkloadRef, list[Pod]] = {}
     for pod in scenario.pods:
         if not (pod.finished or pod.terminating or is_static(pod)) and pod.spec.node_name in usage:
@@ -167,6 +170,8 @@ def _audit_workload(
         needless_pin=not (allows_target or holding_back or unreadable),
         contradiction=tuple(sorted(wrong)),
         would_fail=workload.kind == "DaemonSet" and bool(holding_back) and allows_target and platforms[0].os == "linux",
+        total_cpu=sum(requested["cpu"] for requested in requests_by_arch.values()),
+        total_memory=sum(requested["memory"] for requested in requests_by_arch.values()),
     )
 
 

@@ -19,7 +19,7 @@ from berth.simulator.gangs import PLUGIN
 from berth.whatif.explain import ExplainedPod, Explainer
 from berth.whatif.simulation import Simulation
 from berth.whatif.targets import find_target
-from berth.whatif.usage import NodeUsage, node_usage
+from berth.whatif.usage import NodeUsage
 from berth.whatif.verdict import Answer, Verdict
 
 
@@ -38,6 +38,8 @@ class Headroom:
     """What stops the next one. None if the search stopped at its limit."""
     next_pod: ExplainedPod | None
     after: Mapping[str, NodeUsage]
+    more_on: Mapping[str, int] = dataclasses.field(default_factory=dict, repr=False)
+    """How many of the `more` each node takes."""
 
     @property
     def kind(self) -> str:
@@ -107,7 +109,7 @@ def capacity(simulation: Simulation, *names: str, limit: int = 100_000) -> Capac
     short = {headroom.workload for headroom in found if not headroom.enough}
     diagnostics = simulation.about(samples.values(), (pod for name, pod in samples.items() if name in short))
     judgement = simulation.judge(diagnostics, short | {workload.object for workload in stuck}, needs_nodes=True)
-    usage, sources = node_usage(simulation.engine), tuple(scenario.sources)
+    usage, sources = simulation.usage(), tuple(scenario.sources)
     return Capacity(
         found, judgement.warnings, usage, sources, judgement.verdict, judgement.findings, stuck, rules=scenario.rules
     )
@@ -142,13 +144,16 @@ def _headroom(simulation: Simulation, target: WorkloadRef, limit: int, samples: 
     simulator = simulation.simulator()
     with simulator.trial():
         simulator.schedule(pod for pod in simulation.unplaced if pod.key not in own)
+        others = engine.usage(["pods"])
         more, stopped = simulator.fill(admitted())
         if stopped and stopped.failure:
             runs_out, next_pod = _scarcest(stopped.failure), Explainer(simulation).explain_now(stopped.pod)
             if PLUGIN in stopped.failure.plugins:
                 next_pod = dataclasses.replace(next_pod, node=None, preemption=None, message=stopped.message)
-        after = node_usage(engine)
-    return Headroom(target, len(own) - len(waiting), len(waiting) + refused, more, runs_out, next_pod, after)
+        after = simulation.usage(pods=False)
+        filled = zip(others, engine.usage(["pods"]), strict=True)
+        more_on = {was.node.name: added for was, now in filled if (added := now.requested[0] - was.requested[0])}
+    return Headroom(target, len(own) - len(waiting), len(waiting) + refused, more, runs_out, next_pod, after, more_on)
 
 
 def _scarcest(failure: Failure) -> str:

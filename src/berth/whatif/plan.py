@@ -28,10 +28,9 @@ from berth.whatif.scale_up import Autoscaling, Growth
 from berth.whatif.simulation import Simulation
 from berth.whatif.time_limit import TimeLimit
 from berth.whatif.upgrade import Upgrade, fewest_spare_nodes, read_upgrade, upgrade_findings
-from berth.whatif.usage import NodeUsage, node_usage
+from berth.whatif.usage import NodeUsage
 from berth.whatif.verdict import Answer, Verdict
 
-_EXPLAINED_WORKLOADS = 20
 _MOST_OTHER_SEEDS = 15
 _DECISIONS_FOR_OTHER_SEEDS = 2000
 """The other seeds together may schedule about this many pods, so a large plan tries fewer of them, or none."""
@@ -118,14 +117,14 @@ def plan(
     closed = [*lose, *([replace] if replace and pool.changes_nodes else [])]
     outage = Outage.of(scenario.nodes, [*drained, *lost, *old], map(parse_selector, closed))
     carry_out = partial(carried_out, drained=drained, lost=lost, outage=outage, replacement=asked)
-    before = node_usage(engine)
+    before = simulation.usage()
     with carry_out(simulation) as run:
         outcome, explainer = run.outcome, Explainer(simulation, outage)
         first_pods: dict[WorkloadRef, Pod] = {}
         for pod in outcome.unschedulable:
             first_pods.setdefault(scenario.workload_of(pod), pod)
-        unplaced = tuple(map(explainer.explain_now, list(first_pods.values())[:_EXPLAINED_WORKLOADS]))
-        after = node_usage(engine)
+        unplaced = tuple(map(explainer.explain_now, list(first_pods.values())[: simulation.most_explained]))
+        after = simulation.usage()
         diagnostics = [
             *about_subject(scenario, engine, run.cluster.plane, outcome.samples, outcome.failed.items()),
             *consequences(scenario, run.cluster, outcome, list(lost.values())),

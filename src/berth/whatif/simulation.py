@@ -30,6 +30,7 @@ from berth.whatif.doubts import about_subject, has_profile
 from berth.whatif.inputs import Source
 from berth.whatif.newer import with_config
 from berth.whatif.real_pods import PodOptions
+from berth.whatif.usage import NodeUsage, node_usage, usage_with_contents
 from berth.whatif.verdict import Judgement, Policy
 
 if TYPE_CHECKING:
@@ -38,6 +39,10 @@ if TYPE_CHECKING:
     from berth.whatif.images import ImageResults
 
 _PODS_PER_PROGRESS_UPDATE = 2000
+_EXPLAINED_WORKLOADS = 20
+_NODE_CHECKS_FOR_A_PAGE = 250_000
+_FEW_NODES = 250
+"""With fewer nodes than this, a workload is no quicker to explain."""
 
 
 class Simulation:
@@ -58,12 +63,15 @@ class Simulation:
         images: "RegistryOptions | None" = None,
         progress: Progress | None = None,
         policy: Policy | None = None,
+        for_page: bool = False,
     ) -> None:
         self.scenario = scenario
         self.engine = engine
         self.namespace = namespace
         self.groups = groups.groups if groups else ()
         self.images = images
+        self.for_page = for_page
+        """Whether results keep what only the web page shows, such as the pods on each node."""
         self._instance_types = instance_types
         self.progress: Progress = progress or no_progress
         self.image_notes: dict[str, tuple[str, ...]] = {}
@@ -126,6 +134,17 @@ class Simulation:
         if self._desired_trial:
             self._desired_trial.close()
             self._desired_trial = None
+
+    def usage(self, *, pods: bool = True) -> dict[str, NodeUsage]:
+        """Return each node's usage in the state that the engine shows. A web page gets its `pods` too."""
+        return usage_with_contents(self.engine, pods=pods) if self.for_page else node_usage(self.engine)
+
+    @property
+    def most_explained(self) -> int:
+        """For how many workloads the reasons on each node and the fixes are worked out."""
+        if not self.for_page:
+            return _EXPLAINED_WORKLOADS
+        return max(_EXPLAINED_WORKLOADS, _NODE_CHECKS_FOR_A_PAGE // max(len(self.scenario.nodes), _FEW_NODES))
 
     def simulator(self) -> Simulator:
         """Return a simulator that schedules as kube-scheduler does, with preemption. Use it inside a trial."""

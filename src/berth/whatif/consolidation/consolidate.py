@@ -30,7 +30,6 @@ from berth.whatif.consolidation.search import Search
 from berth.whatif.consolidation.waste import waste
 from berth.whatif.inputs import Source
 from berth.whatif.simulation import Simulation
-from berth.whatif.usage import node_usage
 
 _NODES_PER_COMMAND = 50
 
@@ -80,7 +79,7 @@ class _Consolidator:
         self._simulation, self._prices = simulation, prices
         self._max_moves = math.inf if max_moves is None else max_moves
         engine, scenario = simulation.engine, simulation.scenario
-        self._before, live = node_usage(engine), {node.name: node for node in engine.nodes()}
+        self._before, live = simulation.usage(), {node.name: node for node in engine.nodes()}
         self._replay = Replay(simulation, check_time)
         with self._replay.undisturbed() as run:
             self._stuck = tuple(run.outcome.stuck.values()) if scenario.is_change else ()

@@ -149,7 +149,7 @@ class Replay:
             *run.autoscaling.findings(outcome.pods, outcome.unschedulable),
         )
         moved = tuple(move for move in moves if move.pod in drained)
-        return Proof(moved, node_usage(engine), diagnostics, needs_nodes=bool(outcome.samples))
+        return Proof(moved, self._simulation.usage(), diagnostics, needs_nodes=bool(outcome.samples))
 
     def _lacking_headroom(self, drained: Set[str], added: Sequence[NodeTemplate]) -> Iterator[_Fault]:
         if self._headroom:

@@ -17,7 +17,6 @@ from berth.whatif.resilience.result import NODE, LossScenario, ProvenFix, Resili
 from berth.whatif.resilience.runner import ScenarioRunner
 from berth.whatif.simulation import Simulation
 from berth.whatif.time_limit import OutOfTime, TimeLimit
-from berth.whatif.usage import node_usage
 
 
 def resilience(simulation: Simulation, *, by: str | Iterable[str] = (), time_limit: float | None = None) -> Resilience:
@@ -33,7 +32,7 @@ def resilience(simulation: Simulation, *, by: str | Iterable[str] = (), time_lim
         diagnostics += about_labels(baseline.simulation.scenario.nodes, ways, are_asked_for=bool(by))
         baseline.simulation.progress = lambda label, done, total: limit.check()
         domains = [domain for way in ways for domain in baseline.domains(way)]
-        runner, usage = ScenarioRunner(baseline), node_usage(simulation.engine)
+        runner, usage = ScenarioRunner(baseline), simulation.usage()
         is_finished = _try_all(runner, domains, limit, simulation.progress)
         losses = _ranked(runner.losses)
         fixes, are_all_sought = _fixes(baseline, losses, runner.undrainable, limit, simulation.progress)
