@@ -198,6 +198,12 @@ class DisruptionController:
             if status.current_healthy - fewer < status.desired_healthy:
                 yield budget.obj.key
 
+    def unmet_without(self, pods: Iterable[Pod]) -> set[str]:
+        """Return those of the pods' budgets that would have too few Ready pods if none of these were Ready."""
+        fewer = Counter(budget for pod in pods if is_ready(pod) for budget in self._selecting(pod))
+        statuses = ((budget.obj.key, budget.status(), count) for budget, count in fewer.items())
+        return {key for key, status, count in statuses if status.current_healthy - count < status.desired_healthy}
+
     def allow_together(self, pods: Iterable[Pod]) -> bool:
         """Whether the API server would evict all these pods without waiting for any replacement."""
         wanted = Counter(tuple(self._selecting(pod)) for pod in pods)

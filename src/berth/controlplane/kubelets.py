@@ -90,7 +90,7 @@ class Kubelets:
     def evict_by_taint(self, pod: Pod) -> bool:
         """Evict a pod if a NoExecute taint of its node would in time, and return whether one would."""
         node = self._api.store.get(Node, pod.spec.node_name)
-        if not (node and _evicting_taint(pod, node)) or is_static(pod) or not self._api.is_bound(pod):
+        if not (node and evicting_taint(pod, node)) or is_static(pod) or not self._api.is_bound(pod):
             return False
         self._api.delete_pod(pod, Cause.TAINT)
         return True
@@ -121,7 +121,7 @@ class Kubelets:
         node = pod.spec.node_name
         if not self._api.is_reachable(node):
             return f"it is bound to {node}, which is unreachable, so it never starts"
-        if (stored := self._api.store.get(Node, node)) and (taint := _evicting_taint(pod, stored)):
+        if (stored := self._api.store.get(Node, node)) and (taint := evicting_taint(pod, stored)):
             return f"it is bound to {node}, and evicted again when its tolerationSeconds for {taint.key} have passed"
         if pod.key in self._devices and (found := self._device_taints().evicting(self._devices[pod.key])):
             device, taint = found
@@ -190,7 +190,7 @@ class Kubelets:
             self._known_taints = None
 
 
-def _evicting_taint(pod: Pod, node: Node) -> Taint | None:
+def evicting_taint(pod: Pod, node: Node) -> Taint | None:
     """Return a NoExecute taint that evicts the pod. A toleration with `tolerationSeconds` only delays that."""
     for taint in node.spec.taints:
         if taint.effect == "NoExecute":

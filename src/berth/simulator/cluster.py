@@ -27,7 +27,7 @@ MAX_ROUNDS = 2_000_000
 """A run stops after this many rounds. Replacing the most pods that a change may have, one at a time, takes fewer."""
 
 _PODS_READ_PER_DECISION = 50
-_OUTAGE_TAINTS = tuple(Taint(UNREACHABLE, effect=effect) for effect in ("NoSchedule", "NoExecute"))
+OUTAGE_TAINTS = tuple(Taint(UNREACHABLE, effect=effect) for effect in ("NoSchedule", "NoExecute"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,9 +79,9 @@ class SimulatedCluster:
 
     def lose(self, nodes: Sequence[Node]) -> None:
         """Make nodes unreachable. Their Node objects stay, as in a real outage, so their zone counts for spread."""
-        lost = list(map(_unreachable, nodes))
+        lost = list(map(unreachable, nodes))
         for node in lost:
-            self._out_of_service[node.name] = _unreachable
+            self._out_of_service[node.name] = unreachable
             self.plane.api.put(node)
         for node in lost:
             self.plane.kubelets.node_changed(node, self.plane.pods_on(node.name))
@@ -246,5 +246,5 @@ def _cordoned(node: Node) -> Node:
     return replace(node, spec=replace(node.spec, unschedulable=True, taints=taints))
 
 
-def _unreachable(node: Node) -> Node:
-    return with_taints(node, node.spec.taints + _OUTAGE_TAINTS)
+def unreachable(node: Node) -> Node:
+    return with_taints(node, node.spec.taints + OUTAGE_TAINTS)

@@ -18,7 +18,7 @@ from berth.whatif.outcome import Outcome
 def may_not_start(scenario: Scenario, outcome: Outcome) -> Iterator[Diagnostic]:
     """kube-scheduler looks neither at a node's operating system nor at its Ready condition."""
     used = filter(None, map(scenario.cluster.state.of(Node).get, {pod.node for pod in outcome.pods if pod.node}))
-    odd = {node.name: node for node in used if is_not_ready(node) or _system(node) != "linux"}
+    odd = {node.name: node for node in used if is_unusual(node)}
     tried = set[tuple[WorkloadRef, str, bool]]()
     for placed in outcome.pods if odd else ():
         workload, node = placed.workload, odd.get(placed.node or "")
@@ -29,6 +29,11 @@ def may_not_start(scenario: Scenario, outcome: Outcome) -> Iterator[Diagnostic]:
             for problem, supply in _obstacles(pod, node, scenario.nodes):
                 at = scenario.places.get(workload, "")
                 yield Code.MAY_NOT_START.finding(problem, at=at, about=workload, supply=supply)
+
+
+def is_unusual(node: Node) -> bool:
+    """Whether a pod that the scheduler puts on this node may get a finding."""
+    return is_not_ready(node) or _system(node) != "linux"
 
 
 def _obstacles(pod: Pod, node: Node, nodes: Iterable[Node]) -> Iterator[tuple[str, str]]:

@@ -92,8 +92,10 @@ class LossMeter:
             for pod, sign in ((initial.get(key), -1), (now, 1)):
                 if isinstance(pod, Pod) and _is_serving(pod):
                     change[self._workload_of(pod)] += sign
-        losses = (self._loss(name, change[name], reasons.get(name)) for name in self._lost)
-        return tuple(sorted(losses, key=lambda loss: (loss.rank, loss.workload)))
+        return worst_first(
+            workload_loss(self._scenario, name, lost, change[name], self._unmet.get(name, ()), reasons.get(name))
+            for name, lost in self._lost.items()
+        )
 
     def _check_applied_budgets(self) -> None:
         """The manifests are applied after the loss, but their budgets are meant for it too."""
@@ -108,29 +110,6 @@ class LossMeter:
                     self._unmet[name].discard(budget.key)
                     if len(ready) - sum(hit.values()) < budget.status.desired_healthy:
                         self._unmet[name].add(budget.key)
-
-    def _loss(self, workload: WorkloadRef, change: int, reason: str | None) -> WorkloadLoss:
-        lost, (replicas, ready) = self._lost[workload], self._at_start(workload)
-        surviving = ready - sum(map(is_ready, lost))
-        recovered = min(max(ready + change - surviving, 0), len(lost))
-        budgets = tuple(sorted(self._unmet.get(workload, ())))
-        if not surviving + recovered:
-            harm = Harm.DOWN
-        elif not surviving and workload.kind not in ("Job", "CronJob"):  # Nobody waits on a Job as on a service.
-            harm = Harm.INTERRUPTED
-        else:
-            harm = Harm.BELOW_BUDGET if budgets else Harm.REDUCED if recovered < len(lost) else Harm.RECOVERS
-        message = (reason or "its controller makes no replacement") if recovered < len(lost) else None
-        return WorkloadLoss(workload, replicas, len(lost), surviving, recovered, harm, budgets, message)
-
-    def _at_start(self, workload: WorkloadRef) -> tuple[int, int]:
-        """Return how many pods a workload had, and how many of them were Ready."""
-        state = self._scenario.cluster.state
-        owners = self._scenario.owners_by_workload.get(workload)
-        if not owners:
-            return len(self._lost[workload]), sum(map(is_ready, self._lost[workload]))
-        sets = [PodSet.at_start(state, owner) for owner in owners]
-        return sum(len(pods.active) for pods in sets), sum(pods.ready for pods in sets)
 
     def _disrupted(self, pod: Pod, cause: Cause) -> None:
         """Count a victim of preemption, unless it is a placeholder, which is there to be preempted."""
@@ -148,6 +127,42 @@ class LossMeter:
         if key not in self._workloads:
             self._workloads[key] = self._scenario.workload_of(pod)
         return self._workloads[key]
+
+
+def workload_loss(
+    scenario: Scenario,
+    workload: WorkloadRef,
+    lost: Sequence[Pod],
+    change: int,
+    unmet: Iterable[str],
+    reason: str | None = None,
+) -> WorkloadLoss:
+    """`change` is how many more Ready pods the workload has in the end than before, and `unmet` names budgets."""
+    replicas, ready = _at_start(scenario, workload, lost)
+    surviving = ready - sum(map(is_ready, lost))
+    recovered = min(max(ready + change - surviving, 0), len(lost))
+    budgets = tuple(sorted(unmet))
+    if not surviving + recovered:
+        harm = Harm.DOWN
+    elif not surviving and workload.kind not in ("Job", "CronJob"):  # Nobody waits on a Job as on a service.
+        harm = Harm.INTERRUPTED
+    else:
+        harm = Harm.BELOW_BUDGET if budgets else Harm.REDUCED if recovered < len(lost) else Harm.RECOVERS
+    message = (reason or "its controller makes no replacement") if recovered < len(lost) else None
+    return WorkloadLoss(workload, replicas, len(lost), surviving, recovered, harm, budgets, message)
+
+
+def worst_first(losses: Iterable[WorkloadLoss]) -> tuple[WorkloadLoss, ...]:
+    return tuple(sorted(losses, key=lambda loss: (loss.rank, loss.workload)))
+
+
+def _at_start(scenario: Scenario, workload: WorkloadRef, lost: Sequence[Pod]) -> tuple[int, int]:
+    """Return how many pods a workload had, and how many of them were Ready."""
+    owners = scenario.owners_by_workload.get(workload)
+    if not owners:
+        return len(lost), sum(map(is_ready, lost))
+    sets = [PodSet.at_start(scenario.cluster.state, owner) for owner in owners]
+    return sum(len(pods.active) for pods in sets), sum(pods.ready for pods in sets)
 
 
 def _is_serving(pod: Pod) -> bool:

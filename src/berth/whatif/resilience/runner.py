@@ -14,6 +14,7 @@ from berth.whatif.losses import Harm
 from berth.whatif.plan import Run
 from berth.whatif.resilience.baseline import Baseline, Domain
 from berth.whatif.resilience.result import NODE, LossScenario, Undrainable
+from berth.whatif.resilience.sure_losses import SureLosses
 
 _MOST_OTHER_SEEDS = 15
 _DECISIONS_FOR_OTHER_SEEDS = 4000
@@ -36,6 +37,7 @@ class ScenarioRunner:
         """The engine keeps what it has worked out about a kind of pod only while something refers to its shape."""
         self._harmless: set[str] = set()
         """The nodes whose pods all came back at once, on the nodes that there are."""
+        self._sure = SureLosses(baseline.simulation)
         self._has_evicted = False
         self._close: list[tuple[Domain, LossScenario, int]] = []
         """The losses that leave a workload with no survivor, each with its cost. Chance may decide these."""
@@ -45,9 +47,17 @@ class ScenarioRunner:
         return list(self._findings.values())
 
     def lose(self, domain: Domain) -> None:
+        # The first loss is always simulated, for the findings that every run gives.
+        if domain.by == NODE and self.losses and (sure := self._sure.of(domain.nodes[domain.value])) is not None:
+            self.losses.append((domain, LossScenario(NODE, domain.value, 1, sure)))
+            self._harmless.add(domain.value)
+            return
         with self._baseline.losing(domain) as run:
             scenario = LossScenario(domain.by, domain.value, len(domain.nodes), run.losses.read(run.outcome.pods))
             self._collect(run, _down(scenario))
+            for loss in scenario.workloads:
+                if (loss.workload, False) in self._seen:
+                    self._sure.learn(run, loss.workload, loss.replicas)
         self.losses.append((domain, scenario))
         cluster = run.cluster
         if cluster.cost and not all(loss.surviving for loss in scenario.workloads):
