@@ -9,7 +9,7 @@ demo: $(READY)
 	$(BIN)/berth plan -f examples/demo/cluster.yaml -f examples/demo/shop.yaml
 
 tour: $(READY)
-	$(BIN)/python -m examples.tour
+	$(BIN)/python -m tests.tour
 
 # The tests start Berth hundreds of times, and PYTHONDONTWRITEBYTECODE would have it compiled each time.
 test: lint

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.waiting import TIMEOUT, wait_until
 
-TOUR = (sys.executable, "-m", "examples.tour")
+TOUR = (sys.executable, "-m", "tests.tour")
 ROOT = Path(__file__).parents[1]
 
 
