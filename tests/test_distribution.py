@@ -17,6 +17,8 @@ from packaging.requirements import Requirement
 from berth.sandbox.binaries import program
 
 ROOT = Path(__file__).parents[1]
+NEEDS_CEL = ("plan", "-f", ROOT / "examples/devices/cluster.yaml", "-f", ROOT / "examples/devices/finetune.yaml")
+HAS_CEL = "with memory over 40Gi, gpu-a has 4"
 
 
 def run(*command, **options):
@@ -45,10 +47,10 @@ def source(tmp_path_factory):
     return folder
 
 
-def link_dependencies(distribution, site):
+def link_dependencies(distribution, site, extra=""):
     """Give the environment what the distribution declares, and no more, without downloading it."""
     for requirement in map(Requirement, distribution.requires or ()):
-        if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
+        if not requirement.marker or requirement.marker.evaluate({"extra": extra}):
             found = importlib.metadata.distribution(requirement.name)
             for name in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
                 if not (site / name).exists():
@@ -68,8 +70,9 @@ def test_an_installed_berth_plans_and_explains(source, tmp_path, form, resolve):
         (package,) = tmp_path.glob("*.whl")
     pip("--python", environment / "bin/python", "install", "--no-compile", *([] if resolve else ["--no-deps"]), package)
     site = Path(sysconfig.get_path("purelib", vars={"base": environment}))
+    (installed,) = importlib.metadata.distributions(name="kube-berth", path=[str(site)])
     if not resolve:
-        link_dependencies(*importlib.metadata.distributions(name="kube-berth", path=[str(site)]), site)
+        link_dependencies(installed, site)
 
     def files(package):
         return {path.relative_to(package) for path in package.rglob("*.*") if path.suffix != ".pyc"}
@@ -84,6 +87,30 @@ def test_an_installed_berth_plans_and_explains(source, tmp_path, form, resolve):
     explained = json.loads(run(kubectl, "berth", "explain", *inputs, "json", **outside).stdout)
     assert any(pod["node"] for pod in explained["pods"])
     assert run(kubectl, "berth", "plan", "--help", **outside).stdout.startswith("Usage: kubectl berth plan ")
+
+    if form == "wheel" and not resolve:
+        assert "kube-berth[devices]" in run(environment / "bin/berth", *NEEDS_CEL, **outside).stdout
+        for extra in ("aws", "devices", "sandbox"):
+            link_dependencies(installed, site, extra)
+        assert HAS_CEL in run(environment / "bin/berth", *NEEDS_CEL, **outside).stdout
+        assert run(environment / "bin/python", "-c", "import berth.autoscaler.aws, rattler", **outside).returncode == 0
+
+
+@pytest.mark.long
+def test_the_manuals_commands_install_berth_and_its_extras(source, tmp_path):
+    script = (
+        "python3 -m venv ~/berth-env && . ~/berth-env/bin/activate",
+        "pip install .",
+        "berth --version",
+        "pip install '.[devices]'",
+        "pip install '.[sandbox]'",
+        "python -c 'import rattler'",
+    )
+    path = f"{Path(sys.executable).resolve().parent}{os.pathsep}{os.defpath}"
+    options = {"cwd": source, "env": os.environ | {"HOME": str(tmp_path), "PATH": path}}
+    done = run("bash", "-e", "-c", "\n".join(script), **options)
+    assert done.returncode == 0, done.stderr
+    assert HAS_CEL in run(tmp_path / "berth-env/bin/berth", *NEEDS_CEL, cwd=tmp_path).stdout
 
 
 def make_image(folder, tools, *arguments):

@@ -1,4 +1,5 @@
 import contextlib
+import os
 import re
 import signal
 import subprocess
@@ -15,7 +16,8 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.mark.control_plane
 def test_the_tour_tells_the_whole_story():
-    done = subprocess.run(TOUR, cwd=ROOT, capture_output=True, text=True)
+    installed = os.environ | {"MAKEFLAGS": f"READY= BIN={Path(sys.executable).parent}", "MAKELEVEL": "0"}
+    done = subprocess.run("make tour", shell=True, cwd=ROOT, env=installed, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     story = (
         "which has no linux/amd64 build",

@@ -46,7 +46,8 @@ def children_of(pid):
 
 @pytest.mark.control_plane
 def test_workloads_run_finish_and_go_and_ctrl_c_leaves_nothing(processes, tmp_path):
-    sandbox = processes.berth("sandbox", "--nodes", 4, "--zone", "east,west", env={"HOME": tmp_path}, cwd=tmp_path)
+    command = "berth sandbox --nodes 4 --zone east,west"
+    sandbox = processes.berth(*command.split()[1:], env={"HOME": tmp_path}, cwd=tmp_path)
     shell = Shell(sandbox)
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     scratch = [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}}]
