@@ -89,7 +89,8 @@ def test_an_installed_berth_plans_and_explains(source, tmp_path, form, resolve):
     assert run(kubectl, "berth", "plan", "--help", **outside).stdout.startswith("Usage: kubectl berth plan ")
 
     if form == "wheel" and not resolve:
-        assert "kube-berth[devices]" in run(environment / "bin/berth", *NEEDS_CEL, **outside).stdout
+        without = subprocess.run([environment / "bin/berth", *NEEDS_CEL], capture_output=True, text=True, **outside)
+        assert without.returncode == 3 and "kube-berth[devices]" in without.stdout
         for extra in ("aws", "devices", "sandbox"):
             link_dependencies(installed, site, extra)
         assert HAS_CEL in run(environment / "bin/berth", *NEEDS_CEL, **outside).stdout
