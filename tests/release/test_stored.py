@@ -173,6 +173,24 @@ def test_a_snapshots_redacted_template_shows_whether_a_manifest_replaces_pods(tm
     assert any(pod.workload.name == "web" for pod in plan.pods) == replaced
 
 
+@pytest.mark.parametrize(("group", "replaced"), [("ray-pg", False), ("other", True)])
+def test_a_snapshots_checksum_of_a_gangs_annotation_is_compared_with_the_manifest(tmp_path, group, replaced):
+    template = {
+        "metadata": {"labels": {"app": "ray"}, "annotations": {"scheduling.k8s.io/group-name": group}},
+        "spec": {"containers": [{"name": "main", "image": "registry.example/ray:1"}]},
+    }
+    spec = {"replicas": 1, "selector": {"matchLabels": {"app": "ray"}}, "template": template}
+    manifest = {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "ray"}, "spec": spec}
+    (tmp_path / "ray.json").write_text(json.dumps(manifest))
+    plan = berth.plan(berth.load(STORED / "snapshot-volcano.json", tmp_path / "ray.json", offline=True))
+    assert bool(plan.pods) == replaced
+
+
+def test_a_snapshots_checksum_is_not_taken_for_the_name_of_a_pod_group():
+    plan = berth.plan(berth.load(STORED / "snapshot-volcano.json", offline=True), drain=["a"])
+    assert [pod.node for pod in plan.pods] == ["b"]
+
+
 def test_a_snapshot_says_where_and_when_it_was_taken_and_what_could_not_be_listed():
     saved = json.loads(berth_output("snapshot", "-f", STORED / "snapshot-restricted.json"))
     assert_has(saved, {"complete": True, "unreadable": ["PodDisruptionBudget"]})

@@ -15,7 +15,7 @@ from berth.manifests.coverage import Coverage
 from berth.manifests.decoding import plain, typed
 from berth.manifests.ownership import APPLIED_FIELDS
 from berth.manifests.records import CustomJson, Held, LiveJson, Manifest, OtherManifest
-from berth.manifests.redaction import FINGERPRINT, Redactor
+from berth.manifests.redaction import FINGERPRINT, Redactor, without_gang_checksums
 from berth.manifests.unknown_fields import slips
 from berth.model.admission import LimitRange, ResourceQuota
 from berth.model.diagnostics import Code, Diagnostic
@@ -184,6 +184,8 @@ class Inventory:
         if template:
             fingerprints = obj.metadata.annotations.get(FINGERPRINT, "").split() if redacted else ()
             self.templates[WorkloadRef.of(obj)] = LiveJson(template, redacted, file, tuple(fingerprints))
+            if redacted and not fingerprints and isinstance(obj, Workload):
+                self.live[type(obj)][obj.key] = without_gang_checksums(obj)
         if template and obj.controller is None:
             self.coverage.note_workload(obj, data)
         if isinstance(obj, Pod) and last_applied:

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from berth.base.errors import InputError
 from berth.manifests.ownership import Fields, members
 from berth.manifests.template_diff import FREE_MAPS
 from berth.model import gangs
+from berth.model.workloads import CronJob, Workload, template_of
 
 FINGERPRINT = "kube-berth.io/fingerprint"
 """The annotation in which a snapshot keeps one checksum of all that it removed from an object."""
@@ -48,6 +50,23 @@ class Redactor:
         kept = {key: self.redacted(item, key) for key, item in value.items() if not _is_private(field, key)}
         return kept | {"path": self._checksum(value.get("path") or "/")} if field == "httpGet" else kept
 
+    def redacted_like(self, value: Any, saved: Any) -> Any:
+        """Redact a document so that it can be compared with the one that a snapshot `saved`.
+
+        A snapshot holds the annotations of gangs either as they are or, if an earlier release wrote it, as checksums.
+        """
+        return self._with_checksums_of(saved, self.redacted(value))
+
+    def _with_checksums_of(self, saved: Any, value: Any) -> Any:
+        if not (isinstance(value, dict) and isinstance(saved, dict)):
+            return value
+        return {
+            key: saved[key]
+            if key in gangs.ANNOTATIONS and saved.get(key) == self._checksum(item)
+            else self._with_checksums_of(saved.get(key), item)
+            for key, item in value.items()
+        }
+
     def fingerprint(self, template: Any, applied: Fields | None = None) -> str:
         """Return one checksum of all that `redacted` removes, or of as much of it as is among the `applied` fields."""
         return self.checksum_of(sorted(_private_values(template, applied), key=lambda entry: entry[0]))
@@ -67,6 +86,18 @@ class Redactor:
 
 def has_private_values(template: Any) -> bool:
     return any(_private_values(template, None))
+
+
+def without_gang_checksums(workload: Workload) -> Workload:
+    """Drop the annotations of gangs from a template. A snapshot without fingerprints has only their checksums."""
+    template = template_of(workload)
+    kept = {key: value for key, value in template.metadata.annotations.items() if key not in gangs.ANNOTATIONS}
+    template = replace(template, metadata=replace(template.metadata, annotations=kept))
+    spec: Any = workload.spec
+    if isinstance(workload, CronJob):
+        job = replace(spec.job_template, spec=replace(spec.job_template.spec, template=template))
+        return replace(workload, spec=replace(spec, job_template=job))
+    return replace(workload, spec=replace(spec, template=template))
 
 
 def without_private_names(applied: Fields) -> Fields:

@@ -68,7 +68,7 @@ class Update:
             redactor = self._redactor.for_reading(other.fingerprints, other.file)
             if other.fingerprints and redactor.fingerprint(ours) not in other.fingerprints:
                 return False
-            ours = redactor.redacted(ours)
+            ours = redactor.redacted_like(ours, theirs)
         if not self.is_exact:
             keeps_all = other is self.live_template or not template_diff.left_out(ours, theirs)
             return keeps_all and template_diff.is_unchanged(ours, theirs)
@@ -94,7 +94,8 @@ class Update:
             return []
         wanted = plain(self._manifest.document, self._manifest.file)
         if self._stored.redacted and self.live_template:
-            wanted = self._redactor.for_reading(self.live_template.fingerprints, self._stored.file).redacted(wanted)
+            redactor = self._redactor.for_reading(self.live_template.fingerprints, self._stored.file)
+            wanted = redactor.redacted_like(wanted, self._live)
         return list(
             ownership.conflicts(template_diff.canonical(wanted), template_diff.canonical(self._live), contested)
         )
