@@ -10,15 +10,13 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from berth.base.errors import BerthError, describe
+from berth.base.errors import BerthError
 from berth.base.logs import log
-from berth.engine import KINDS, Change, Decision, Engine, Failure, Preemption, SchedulerConfig, UnschedulablePods
+from berth.engine import KINDS, Change, Decision, Engine, SchedulerConfig
 from berth.extender_api.client import Extenders
-from berth.kube.set_aside import set_aside
 from berth.model.devices import ResourceClaim
 from berth.model.extender import Extender
 from berth.model.features import Features
-from berth.model.meta import find_condition
 from berth.model.pod import Pod
 from berth.model.versions import VersionOptions
 from berth.runtime.context import Context
@@ -30,18 +28,19 @@ from berth.scheduler.bind_slots import PAUSE_AFTER_FAILURE, PER_NAMESPACE, SLOW_
 from berth.scheduler.binder import Binder
 from berth.scheduler.devices import Claims
 from berth.scheduler.extenders import ExtenderCycles
+from berth.scheduler.failures import Failures
 from berth.scheduler.gangs.hooks import UPKEEP_EVERY, Gangs
 from berth.scheduler.gangs.record import Loop
 from berth.scheduler.permissions import UNWATCHED
 from berth.scheduler.preemption import VictimDeleter
 from berth.scheduler.queue import PodQueue, QueuedPod, State
+from berth.scheduler.retries import Retries
 from berth.scheduler.settings import GangOptions
-from berth.scheduler.status import SCHEDULER_ERROR, UNSCHEDULABLE, SchedulingStatus, StatusWriter
+from berth.scheduler.status import SCHEDULER_ERROR, StatusWriter
 
 _BATCH_SECONDS = 0.01
 _DRAIN_TIMEOUT = 5.0
 _FLUSH_EVERY = 30.0
-_MAX_UNSCHEDULABLE_TIME = 300.0
 
 
 async def schedule(
@@ -73,18 +72,19 @@ class Scheduler:
         self._live.on_change(self._handle_change)
         self._extender_cycles = ExtenderCycles(context, self._live, extenders)
         self._queue = PodQueue(engine.config.pod_initial_backoff_seconds, engine.config.pod_max_backoff_seconds)
-        self._unschedulable = UnschedulablePods(engine)
+        self._wakeup = asyncio.Event()
+        self._retries = Retries(engine, self._queue, self._wakeup)
         self._status = StatusWriter(context.client, self._live.pods, self._busy)
         self._gauges = metrics.Gauges(self._queue, self._live)
-        self._wakeup = asyncio.Event()
-        self._claims = Claims(context, self._live, self._wake)
+        self._claims = Claims(context, self._live, self._retries.wake)
         self._binder = Binder(context, self._live, extenders, self._claims, self._queue, self._wakeup)
         self._binds = self._binder.slots
         in_memory = engine.features.preempt_unbound_in_memory
         self._victims = VictimDeleter(context, self._live.pods, self._binder if in_memory else None)
-        parts = context, self._live, self._queue, self._unschedulable, self._status, self._gauges, self._binder
-        actions = self._start_bind, self._handle_error, self._wake, self._retry_soon, self._wakeup.set
-        self._gangs = Gangs(Loop(*parts, self._victims, self._extender_cycles, *actions), gangs or GangOptions())
+        parts = self._queue, self._retries, self._status, self._gauges, self._binder, self._victims
+        self._failures = Failures(context, engine, self._claims, *parts)
+        loop = Loop(context, self._live, self._extender_cycles, self._failures, self._start_bind, *parts)
+        self._gangs = Gangs(loop, gangs or GangOptions())
 
     async def run(self) -> None:
         """Schedule pods until cancelled."""
@@ -95,7 +95,7 @@ class Scheduler:
         context.ready_when(lambda: self._live.problem)
         context.events.busy = self._busy
         context.spawn(self._status.run())
-        context.spawn(repeat("parked-pods", self._flush_unschedulable, every=_FLUSH_EVERY))
+        context.spawn(repeat("parked-pods", self._flush, every=_FLUSH_EVERY))
         context.spawn(repeat("gangs", self._gangs.keep_up, every=UPKEEP_EVERY))
         self._gangs.begin()
         try:
@@ -113,7 +113,7 @@ class Scheduler:
             "watched": len(self._live.pods),
             "counted": self._engine.pod_count(),
             "queued": len(self._queue),
-            "unschedulable": len(self._unschedulable),
+            "unschedulable": len(self._retries.unschedulable),
             "binding": len(self._binds),
             "claims": len(self._claims),
             "statuses": len(self._status),
@@ -189,14 +189,14 @@ class Scheduler:
         pod = entry.pod
         try:
             decision, missed_changes = await self._extender_cycles.decide(pod, self._victims.preferred)
-            if self._is_stopping or not self._is_pending(entry):
+            if self._is_stopping or not self._retries.is_pending(entry):
                 return
             if (pod.metadata.labels, pod.spec) != (entry.pod.metadata.labels, entry.pod.spec):
                 self._queue.retry(entry)
                 return
             self._act_on(entry, decision, started)
             if decision.failure and missed_changes:
-                self._retry_soon(pod.key)
+                self._retries.retry_soon(pod.key)
         except Exception as error:
             self._unreserve(entry, pod, "", error, started)
         finally:
@@ -212,11 +212,11 @@ class Scheduler:
         if decision.failure:
             decision = self._gangs.reconsider(entry, decision)
         if decision.failure:
-            self._handle_unschedulable(entry, decision.failure, started)
+            self._failures.handle_unschedulable(entry, decision.failure, started)
             return
         self._status.withdraw(pod.key)
         self._gauges.assume(pod.key)
-        self._wake(self._engine.assume(decision))
+        self._retries.wake(self._engine.assume(decision))
         self._start_bind(entry, decision, started)
 
     def _start_bind(self, entry: QueuedPod, decision: Decision, started: float) -> None:
@@ -249,12 +249,12 @@ class Scheduler:
 
     def _unreserve(self, entry: QueuedPod, pod: Pod, node: str, error: Exception | None, started: float) -> None:
         """Free the capacity of a pod that was not bound, and queue it again. `pod` is the version that was tried."""
-        self._wake(self._engine.forget(pod))
-        if not self._is_pending(entry):
+        self._retries.wake(self._engine.forget(pod))
+        if not self._retries.is_pending(entry):
             return
         self._gauges.forget(entry.pod.key)
         if error:
-            self._handle_error(entry, error, started)
+            self._failures.handle_error(entry, error, started)
         elif entry.pod is not pod or not self._engine.node(node):
             self._queue.retry(entry)
         else:
@@ -262,77 +262,8 @@ class Scheduler:
         self._gangs.not_bound(entry, node, is_error=error is not None)
         self._wakeup.set()
 
-    def _handle_unschedulable(self, entry: QueuedPod, failure: Failure, started: float) -> None:
-        pod, preemption = entry.pod, failure.preemption
-        if preemption or failure.clears_nomination:
-            metrics.PREEMPTION_ATTEMPTS.inc()
-            self._nominate(pod, preemption.node if preemption else None)
-        if failure.stale_claim:
-            self._context.spawn_for(pod, self._claims.give_up(failure.stale_claim))
-        self._unschedulable.park(pod.key, failure)
-        self._report(pod, UNSCHEDULABLE, failure.message)
-        self._gauges.reject(pod, failure.plugins)
-        metrics.count_attempt("unschedulable", pod.spec.scheduler_name, time.monotonic() - started)
-        if preemption:
-            metrics.PREEMPTION_VICTIMS.observe(len(preemption.victims))
-            self._binds.start(entry, time.monotonic())
-            self._context.spawn_for(pod, self._preempt(entry, preemption, started))
-        else:
-            self._add_unschedulable(entry)
-
-    def _nominate(self, pod: Pod, node: str | None) -> None:
-        outranked = self._engine.outranked_nominees(pod, node) if node else []
-        for nominee in outranked:
-            if self._queue.get(nominee.key):  # Another scheduler's nominations are left alone.
-                self._nominate(nominee, None)
-                shown = find_condition(nominee.status.conditions, "PodScheduled")
-                self._status.report(nominee, SchedulingStatus(UNSCHEDULABLE, shown.message if shown else "", ""))
-                self._retry_soon(nominee.key)
-        self._wake(self._engine.nominate(pod, node))
-
-    async def _preempt(self, entry: QueuedPod, preemption: Preemption, started: float) -> None:
-        """Delete the victims, unless the preemptor could not be bound anyway. It stays out of the queue meanwhile."""
-        problem = None
-        try:
-            await self._binder.check(entry, preemption.node)
-            if self._is_pending(entry):
-                await self._victims.delete(entry.pod, preemption)
-        except Exception as error:
-            problem = error
-        if problem is None and self._is_pending(entry):
-            self._add_unschedulable(entry)
-        elif problem and self._is_pending(entry):
-            self._unschedulable.discard(entry.pod.key)
-            self._nominate(entry.pod, None)
-            self._handle_error(entry, problem, started)
-
-    def _add_unschedulable(self, entry: QueuedPod) -> None:
-        self._queue.add_unschedulable(entry, time.monotonic())
-        metrics.INCOMING.labels(State.UNSCHEDULABLE, "ScheduleAttemptFailure").inc()
-        if entry.pod.key not in self._unschedulable:  # It was woken while its victims were being deleted.
-            self._retry_soon(entry.pod.key)
-
-    def _handle_error(self, entry: QueuedPod, error: Exception, started: float) -> None:
-        pod, message = entry.pod, describe(error)
-        if isinstance(error, BerthError):
-            log.warning("Cannot schedule a pod", pod=pod.key, error=message)
-        else:
-            set_aside(self._context.client, pod, error)
-        self._report(pod, SCHEDULER_ERROR, message)
-        self._queue.back_off(entry, time.monotonic())
-        self._wakeup.set()
-        metrics.INCOMING.labels(State.BACKOFF, "ScheduleAttemptFailure").inc()
-        metrics.count_attempt("error", pod.spec.scheduler_name, time.monotonic() - started)
-
-    def _report(self, pod: Pod, reason: str, message: str) -> None:
-        self._status.report(pod, SchedulingStatus(reason, message, self._engine.nominated_node(pod.key)))
-        profile = pod.spec.scheduler_name
-        self._context.events.record(
-            pod, "FailedScheduling", message, warning=True, action="Scheduling", component=profile
-        )
-
     def _handle_change(self, old: Any, new: Any, change: Change | None) -> None:
-        self._wake(change)
+        self._retries.wake(change)
         if isinstance(new, Pod) and new.unplaced and new.spec.scheduler_name in self._engine.profiles:
             entry = self._enqueue(new)
             self._status.check(new)
@@ -340,9 +271,9 @@ class Scheduler:
             if old is None:
                 metrics.INCOMING.labels(entry.state, "UnschedulablePodAdd").inc()
             elif (old.metadata.labels, old.spec) != (new.metadata.labels, new.spec):
-                self._retry_soon(new.key, "UnschedulablePodUpdate")
+                self._retries.retry_soon(new.key, "UnschedulablePodUpdate")
         elif isinstance(old, Pod) and self._queue.remove(old.key):
-            self._unschedulable.discard(old.key)
+            self._retries.unschedulable.discard(old.key)
             self._status.withdraw(old.key)
             self._gauges.forget(old.key)
             self._claims.forget(old.key)
@@ -355,31 +286,13 @@ class Scheduler:
     def _enqueue(self, pod: Pod) -> QueuedPod:
         lacks_claim = bool(pod.spec.resource_claims) and self._claims.lacks_claim(pod)
         if lacks_claim and (problem := self._live.devices_problem):
-            self._report(pod, SCHEDULER_ERROR, f"the pod has resourceClaims, and Berth {problem}")
+            self._failures.report(pod, SCHEDULER_ERROR, f"the pod has resourceClaims, and Berth {problem}")
         return self._queue.put(pod, time.monotonic(), lacks_claim=lacks_claim)
 
-    def _wake(self, change: Change | None) -> None:
-        for key in self._unschedulable.wake(change):
-            self._retry_soon(key)
-
-    def _retry_soon(self, key: str, cause: str = "ClusterChange") -> None:
-        self._unschedulable.discard(key)
-        entry = self._queue.get(key)
-        if entry and entry.state is State.UNSCHEDULABLE:
-            self._queue.wake(entry, urgent=bool(self._engine.nominated_node(key)))
-            self._wakeup.set()
-            metrics.INCOMING.labels(entry.state, cause).inc()
-
-    async def _flush_unschedulable(self) -> None:
-        """Retry pods that have long been unschedulable. An extender or a plugin may depend on what no watch shows."""
-        for key in self._queue.unschedulable_since(time.monotonic() - _MAX_UNSCHEDULABLE_TIME):
-            self._retry_soon(key, "UnschedulableTimeout")
+    async def _flush(self) -> None:
+        self._retries.flush_unschedulable()
         self._binds.forget_old_failures(time.monotonic())
 
     def _busy(self) -> bool:
         """Whether pods are waiting for binds to finish. Throttled pods do not count, as they may wait for long."""
         return bool(self._binds) and self._queue.sizes[State.ACTIVE] > 0
-
-    def _is_pending(self, entry: QueuedPod) -> bool:
-        """Whether this pod still waits for a node, and has not been replaced, as far as the watch has shown."""
-        return self._queue.get(entry.pod.key) is entry

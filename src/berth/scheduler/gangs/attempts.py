@@ -60,10 +60,10 @@ class Attempts:
         except Exception as error:
             gang.is_busy = False
             if gang.queued.get(entry.pod.key) is entry:
-                loop.fail(entry, error, started)
+                loop.failures.handle_error(entry, error, started)
                 return
         finally:
-            loop.notify()
+            loop.retries.notify()
         gang.retry(loop)
 
     def _decide(self, gang: LiveGang, members: list[QueuedPod], among: Among, started: float) -> None:
@@ -107,19 +107,19 @@ class Attempts:
         gang.failure = None
         gang.held.difference_update(each.pod.key for each in members)
         for decision in decisions:
-            loop.wake(engine.assume(decision))
+            loop.retries.wake(engine.assume(decision))
             gang.decided[decision.pod.key] = decision
         self._reservations.release(gang.ref)
         for entry in members:
             key = entry.pod.key
-            loop.unschedulable.discard(key)
+            loop.retries.unschedulable.discard(key)
             gang.shown.pop(key, None)
             loop.status.withdraw(key)
             if key in gang.decided:
                 loop.gauges.assume(key)
                 loop.queue.advance(entry)
             else:
-                loop.wake(engine.nominate(entry.pod, None))
+                loop.retries.wake(engine.nominate(entry.pod, None))
                 loop.queue.retry(entry)
 
     def _keep_room(
@@ -132,7 +132,7 @@ class Attempts:
         nodes = {decision.pod.key: decision.node for decision in outcome.decisions}
         for pod in state.waiting:
             if pod.key not in room and self._engine.nominated_node(pod.key) != nodes.get(pod.key, ""):
-                self._loop.wake(self._engine.nominate(pod, nodes.get(pod.key)))
+                self._loop.retries.wake(self._engine.nominate(pod, nodes.get(pod.key)))
                 gang.shown.pop(pod.key, None)
                 gang.shown_at = FIRST
 
@@ -142,7 +142,7 @@ class Attempts:
         for entry in members:
             if entry.state is not State.UNSCHEDULABLE:
                 loop.queue.add_unschedulable(entry, now)
-        loop.unschedulable.park(pod.key, failure)
+        loop.retries.unschedulable.park(pod.key, failure)
         metrics.count_attempt("unschedulable", pod.spec.scheduler_name, now - started)
         self._upkeep.report(gang, members, failure.message, now)
 
@@ -160,10 +160,10 @@ class Attempts:
                 await loop.victims.delete(entry.pod, Preemption(node, tuple(victims)))
         except Exception as error:
             for decision in decisions:
-                loop.wake(self._engine.nominate(decision.pod, None))
+                loop.retries.wake(self._engine.nominate(decision.pod, None))
             gang.shown.clear()
             if entry and gang.queued.get(entry.pod.key) is entry:
-                loop.fail(entry, error, started)
+                loop.failures.handle_error(entry, error, started)
                 gang.not_before = entry.backoff_until
         finally:
             gang.is_busy = False

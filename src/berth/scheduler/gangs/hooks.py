@@ -24,7 +24,7 @@ class Gangs:
     def __init__(self, loop: Loop, options: GangOptions) -> None:
         self._loop, self._engine = loop, loop.live.engine
         self._gangs: dict[GangRef, LiveGang] = {}
-        self._reservations = Reservations(self._engine, loop.wake)
+        self._reservations = Reservations(self._engine, loop.retries.wake)
         self._upkeep = Upkeep(loop, options, self._reservations)
         self._attempts = Attempts(loop, options, self._reservations, self._upkeep)
         self._has_begun = False
@@ -59,7 +59,7 @@ class Gangs:
         try:
             return self._take(self._gang(ref), entry, started)
         except Exception as error:  # A user's plugin may raise anything.
-            self._loop.fail(entry, error, started)
+            self._loop.failures.handle_error(entry, error, started)
             return True
 
     def _take(self, gang: LiveGang, entry: QueuedPod, started: float) -> bool:
@@ -141,7 +141,7 @@ class Gangs:
         gang.shown.pop(pod.key, None)
         self._reservations.discard(gang.ref, pod.key)
         if gang.decided.pop(pod.key, None):
-            self._loop.wake(self._engine.forget(pod))
+            self._loop.retries.wake(self._engine.forget(pod))
         placed = self._engine.placed_members(gang.ref)
         if pod.spec.node_name:
             gang.is_listed = False
@@ -165,7 +165,7 @@ class Gangs:
         while gang.decided:
             key, decision = gang.decided.popitem()
             self._loop.gauges.forget(key)
-            self._loop.wake(self._engine.forget(decision.pod))
+            self._loop.retries.wake(self._engine.forget(decision.pod))
 
     def _retry(self, gang: LiveGang) -> None:
         gang.check_by(time.monotonic() + SETTLE_TIME)

@@ -4,16 +4,18 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from berth.engine import Change, Decision, Failure, UnschedulablePods
+from berth.engine import Decision, Failure
 from berth.model.gangs import GangRef
 from berth.model.pod import Pod
 from berth.runtime.context import Context
 from berth.runtime.live_cluster import LiveCluster
 from berth.scheduler.binder import Binder
 from berth.scheduler.extenders import ExtenderCycles
+from berth.scheduler.failures import Failures
 from berth.scheduler.metrics import Gauges
 from berth.scheduler.preemption import VictimDeleter
 from berth.scheduler.queue import PodQueue, QueuedPod, State
+from berth.scheduler.retries import Retries
 from berth.scheduler.status import StatusWriter
 
 
@@ -23,22 +25,16 @@ class Loop:
 
     context: Context
     live: LiveCluster
+    extenders: ExtenderCycles
+    failures: Failures
+    bind: Callable[[QueuedPod, Decision, float], None]
+    """Starts the binding cycle of an assumed pod."""
     queue: PodQueue
-    unschedulable: UnschedulablePods
+    retries: Retries
     status: StatusWriter
     gauges: Gauges
     binder: Binder
     victims: VictimDeleter
-    extenders: ExtenderCycles
-    bind: Callable[[QueuedPod, Decision, float], None]
-    """Starts the binding cycle of an assumed pod."""
-    fail: Callable[[QueuedPod, Exception, float], None]
-    """Reports that an attempt ended in an error, and backs off."""
-    wake: Callable[[Change | None], None]
-    retry: Callable[[str], None]
-    """Tries an unschedulable pod again."""
-    notify: Callable[[], None]
-    """Tells the loop that the queue has changed."""
 
 
 @dataclass(slots=True, eq=False)
@@ -86,9 +82,9 @@ class LiveGang:
     def retry(self, loop: Loop) -> None:
         """Wake one member, whose attempt then takes the others with it."""
         if key := next((key for key in self.held if self.queued[key].state is State.UNSCHEDULABLE), None):
-            loop.retry(key)
+            loop.retries.retry_soon(key)
 
     def dissolve(self, loop: Loop) -> None:
         """Wake every member, since they no longer need each other."""
         while self.held:
-            loop.retry(self.held.pop())
+            loop.retries.retry_soon(self.held.pop())
