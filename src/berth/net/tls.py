@@ -7,8 +7,18 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from berth.base.errors import InputError
+
+_LARGEST_RECORD = 16 << 10
+
+
+class _RecordReader(ssl.SSLObject):
+    """Allocates only one TLS record for each read, which is all that a read can return. Event loops ask for 256 KiB."""
+
+    def read(self, len: int = 1024, buffer: Any = None) -> bytes:
+        return super().read(min(len, _LARGEST_RECORD), buffer)
 
 
 def client_context(
@@ -16,6 +26,7 @@ def client_context(
 ) -> ssl.SSLContext:
     """Return a client's TLS context. It trusts the system's CAs if `ca` is empty, or as well with `trust_system`."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.sslobject_class = _RecordReader
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # Go accepts any trusted certificate as a root.
     if not verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
