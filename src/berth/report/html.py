@@ -1,103 +1,52 @@
-"""Renders a report as one web page that needs no network."""
+"""Renders a what-if's answer as one web page that loads nothing."""
 
+import gzip
 from base64 import b64encode
-from dataclasses import dataclass
 from hashlib import sha256
 from importlib.resources import files
 
+import msgspec
 from jinja2 import Environment, StrictUndefined
 
-from berth.base.text import counted, printable
-from berth.model.quantity import format_amount
+from berth.base.text import printable
 from berth.report.blocks import Line, Report
-from berth.report.page.picture import Picture, picture_of
+from berth.report.page.data import page_data
+from berth.report.page.picture import picture_of
 from berth.whatif.simulation import Simulation
-from berth.whatif.usage import SHOWN_RESOURCES, NodeUsage
 
-_FEW_NODES = 60
-"""With up to this many nodes, each is drawn large, with its name."""
-
-
-@dataclass(frozen=True, slots=True)
-class _Cell:
-    name: str
-    before: int
-    """The node's utilisation, in per cent."""
-    after: int
-    state: str
-    detail: str
-
-
-@dataclass(frozen=True, slots=True)
-class _Pool:
-    architecture: str
-    summary: str
-    cells: list[_Cell]
+_STYLES = ("theme", "layout", "tables", "charts")
+_SCRIPTS = (
+    *("dom", "format", "route", "model", "links", "lists", "sections", "charts"),
+    *("nodes", "pods", "workloads", "overview", "search", "main"),
+)
+"""They are joined into one script, in this order. Each uses only the names of those before it."""
 
 
 def page(report: Report, simulation: Simulation, result: object) -> str:
-    """Return the report as HTML. All text is escaped, and the Content-Security-Policy allows only the page's script."""
+    """Return the page. Its Content-Security-Policy allows its own script and styles, and nothing else.
+
+    The simulation must be `for_page`, so that the result has the pods on each node.
+    """
     picture = picture_of(simulation, result)
-    assets = files("berth.report") / "page"
-    style, script, layout = ((assets / f"page.{kind}").read_text("utf-8") for kind in ("css", "js", "html"))
+    data = msgspec.json.encode(page_data(report, picture, simulation.engine))
+    style = "".join(_asset(f"{name}.css") for name in _STYLES)
+    script = '"use strict";\n' + "".join(_asset(f"{name}.js") for name in _SCRIPTS)
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.tests["line"] = lambda block: isinstance(block, Line)
-    environment.filters["text"] = printable
-    return environment.from_string(layout).render(
+    environment.filters |= {"text": printable, "hash": _hash}
+    return environment.from_string(_asset("page.html")).render(
+        command=picture.command,
         report=report,
         sources=simulation.scenario.sources,
-        picture=picture,
-        zones=_zones(picture),
-        large=len(picture.after) <= _FEW_NODES,
+        data=b64encode(gzip.compress(data, compresslevel=4, mtime=0)).decode(),
         style=style,
         script=script,
-        script_hash=b64encode(sha256(script.encode()).digest()).decode(),
     )
 
 
-def _zones(picture: Picture) -> dict[str, list[_Pool]]:
-    nodes: dict[str, dict[str, list[NodeUsage]]] = {}
-    for node in picture.after.values():
-        nodes.setdefault(node.zone or "no zone", {}).setdefault(node.architecture or "unlabelled", []).append(node)
-    return {
-        zone: [_pool(picture, architecture, members) for architecture, members in sorted(pools.items())]
-        for zone, pools in sorted(nodes.items())
-    }
+def _asset(name: str) -> str:
+    return (files("berth.report.page") / "assets" / name).read_text("utf-8")
 
 
-def _pool(picture: Picture, architecture: str, nodes: list[NodeUsage]) -> _Pool:
-    earlier = [picture.before[node.name] for node in nodes if node.name in picture.before]
-    shares = [
-        _change(name, _percent(earlier, position), _percent(nodes, position))
-        for position, name in enumerate(SHOWN_RESOURCES[:2])
-    ]
-    cells = sorted((_cell(picture, node) for node in nodes), key=lambda cell: (-cell.after, -cell.before))
-    return _Pool(architecture, " · ".join((counted(len(nodes), "node"), *shares)), cells)
-
-
-def _cell(picture: Picture, node: NodeUsage) -> _Cell:
-    earlier = picture.before.get(node.name)
-    parts = []
-    for position, name in enumerate(SHOWN_RESOURCES):
-        was, now, allocatable = (
-            format_amount(name, amount)
-            for amount in (
-                earlier.requested[position] if earlier else 0,
-                node.requested[position],
-                node.allocatable[position],
-            )
-        )
-        parts.append(f"{name} {now if was == now else f'{was} → {now}'} of {allocatable}")
-    before, after = (min(round(100 * usage.fullness), 100) if usage else 0 for usage in (earlier, node))
-    return _Cell(
-        node.name, before, after, picture.unavailable.get(node.name, "" if earlier else "new"), ", ".join(parts)
-    )
-
-
-def _percent(nodes: list[NodeUsage], position: int) -> int:
-    allocatable = sum(node.allocatable[position] for node in nodes)
-    return round(100 * sum(node.requested[position] for node in nodes) / allocatable) if allocatable else 0
-
-
-def _change(name: str, before: int, after: int) -> str:
-    return f"{name} {after}%" if before == after else f"{name} {before}% → {after}%"
+def _hash(text: str) -> str:
+    return f"sha256-{b64encode(sha256(text.encode()).digest()).decode()}"

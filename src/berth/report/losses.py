@@ -31,7 +31,7 @@ def loss_blocks(losses: Sequence[WorkloadLoss], most: int | None, *, reasons: bo
             f"{loss.replicas:,}",
             f"{loss.surviving:,}",
             f"{loss.recovered:,} of {loss.lost:,}",
-            _harm(loss),
+            harm_in_words(loss),
         )
         for loss in shown
     ]
@@ -56,5 +56,5 @@ def loss_document(loss: WorkloadLoss) -> Document:
     }
 
 
-def _harm(loss: WorkloadLoss) -> str:
+def harm_in_words(loss: WorkloadLoss) -> str:
     return _WORDS[loss.harm] + (f" ({some(loss.budgets)})" if loss.harm is Harm.BELOW_BUDGET else "")

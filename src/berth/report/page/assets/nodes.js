@@ -1,0 +1,121 @@
+// The table of nodes, the view of all nodes, and the view of one node.
+
+const TONE_RANKS = { bad: 0, warning: 1, good: 2, plain: 3, quiet: 3 };
+
+function zoneOf(node) {
+  return node.zone || "no zone";
+}
+
+function architectureOf(node) {
+  return node.architecture || "unlabelled";
+}
+
+function stateBadge({ state }) {
+  return state && badge(state.text, state.tone);
+}
+
+function nodeLabel(node) {
+  return [nodeLink(node), " ", stateBadge(node)];
+}
+
+function shareColumn(resource) {
+  return {
+    title: resource,
+    cell: (node) => meter(share(node.before, resource), share(node.after, resource)),
+    order: (node) => share(node.after, resource) ?? -1,
+    descending: true,
+    optional: true,
+  };
+}
+
+function podCount(resources) {
+  return resources?.pods ? number(resources.pods[0]) : null;
+}
+
+function nodeTable(id, nodes, options) {
+  const figure = { descending: true, style: "figure", optional: true };
+  const columns = [
+    { title: "node", cell: nodeLabel, order: (node) => natural(node.name) },
+    { title: "zone", cell: (node) => node.zone && nameText(node.zone), order: (node) => node.zone, optional: true },
+    {
+      title: "fullest resource",
+      cell: (node) => node.fullness !== null && [el("b", percent(node.fullness)), " ", nameText(node.scarcest)],
+      order: (node) => node.fullness ?? -1,
+      descending: true,
+      style: "fullest",
+    },
+    ...mainResources(nodes).map(shareColumn),
+    {
+      title: "pods",
+      cell: (node) => change(podCount(node.before), node.after ? podCount(node.after) : "0"),
+      order: (node) => node.after?.pods?.[0] ?? -1,
+      ...figure,
+    },
+    { title: "more replicas", cell: (node) => node.more > 0 && number(node.more), order: (node) => node.more, ...figure },
+    {
+      title: "remark",
+      cell: ({ remarks: [first] }) => first && lineView(first),
+      order: ({ remarks: [first] }) => TONE_RANKS[first?.tone ?? "quiet"],
+      style: "prose",
+      optional: true,
+    },
+  ];
+  return table(id, columns, nodes, options);
+}
+
+/** Returns the choice of the workload that `capacity` draws, and what else the nodes' figures need said. */
+function aboutFigures() {
+  const workloads = model.endings.filter(({ workload }) => workload).map(({ workload }) => [workload, workload]);
+  return [workloads.length > 0 && chooser("Filled with", "drawn", workloads), model.caption && el("p.quiet", model.caption)];
+}
+
+function nodesView(state) {
+  const filters = [
+    ["Zone", "zone", zoneOf],
+    ["Architecture", "architecture", architectureOf],
+    ["State", "state", (node) => node.state?.text ?? "in service"],
+  ];
+  const nodes = model.nodes.filter((node) => filters.every(([, key, valueOf]) => !state[key] || state[key] === valueOf(node)));
+  const choosers = filters.map(([label, key, valueOf]) => {
+    const values = [...new Set(model.nodes.map(valueOf))].sort();
+    return values.length > 1 && chooser(label, key, [["", "any"], ...values.map((value) => [value, value])]);
+  });
+  return [
+    el("div.heading", el("h2", counted(nodes.length, "node")), choosers),
+    aboutFigures(),
+    nodes.length > 0 && card(null, jointFigures(nodes), nodeTable("nodes", nodes, { sortedBy: "fullest resource" }), legend()),
+  ];
+}
+
+function resourceTable(node) {
+  const resources = node.after ?? node.before ?? {};
+  const requested = (side, name) => (share(side, name) === null ? null : amount(name, side[name][0]));
+  const free = (name) => node.after && amount(name, Math.max(resources[name][1] - resources[name][0], 0));
+  const columns = [
+    { title: "resource", cell: nameText },
+    { title: "share", cell: (name) => meter(share(node.before, name), share(node.after, name)) },
+    { title: "requested", cell: (name) => change(requested(node.before, name), requested(node.after, name)), style: "figure" },
+    { title: "allocatable", cell: (name) => amount(name, resources[name][1]), style: "figure" },
+    { title: "free", cell: free, style: "figure", optional: true },
+  ];
+  return table("resources", columns, Object.keys(resources));
+}
+
+function nodeView(node) {
+  const lines = (texts) => texts.map((text) => el("p", el("code", text)));
+  const about = facts({
+    zone: node.zone && link({ view: "nodes", zone: node.zone }, node.zone),
+    architecture: node.architecture,
+    "more replicas": ending()?.workload && number(node.more),
+    taints: node.taints.length > 0 && lines(node.taints),
+  });
+  const labels = node.labels.length > 0 && el("details", el("summary", counted(node.labels.length, "label")), lines(node.labels));
+  const pods = podTable("pods", node.pods, { resources: mainResources([node]), first: 250 });
+  return [
+    el("div.heading", el("h2", el("span.kind", "Node"), " ", node.name, " ", stateBadge(node))),
+    aboutFigures(),
+    el("div.columns", card(null, about, linesView("remarks", node.remarks), labels), card(null, resourceTable(node))),
+    card(["Pods ", statusBadges(node.pods)], node.pods.length ? pods : el("p.quiet", "It has no pods.")),
+    sectionsView("about", sectionsWhere(mentions(node))),
+  ];
+}

@@ -1,0 +1,69 @@
+// Draws the report's sections and findings, which are the ones that a terminal prints.
+
+const FIRST_SECTIONS = 30;
+const FIRST_REPORT_ROWS = 20;
+const FIGURE = /^[-+]?[\d,.]+[A-Za-z%]{0,2}(\/[\d,]+| of [\d,]+| \(\d+%\))?$/;
+
+function lineView({ text, tone, indent }) {
+  const isCommand = /^(kubectl|#) /.test(text);
+  return el(`p.${tone}.${indent ? "indented" : ""}`, isCommand ? el("code", text) : linked(text));
+}
+
+function linesView(id, lines, first) {
+  const [shown, more] = firstOf(id, lines, first);
+  return [shown.map(lineView), more];
+}
+
+function reportTable(id, { header, rows }) {
+  const columns = header.map((title, index) => {
+    const isFigure = rows.every(({ cells }) => FIGURE.test(cells[index]));
+    const isProse = rows.some(({ cells }) => cells[index].length > 30 && cells[index].includes(" "));
+    const cell = ({ cells }) => cells[index] && (isFigure ? cells[index] : linked(cells[index]));
+    return { title, cell, style: isFigure ? "figure" : isProse ? "prose" : "", optional: true };
+  });
+  return table(id, columns, rows, { first: FIRST_REPORT_ROWS, toneOf: (row) => row.tone });
+}
+
+function sectionView(id, { title, tone, blocks }) {
+  const runs = [];
+  for (const block of blocks) {
+    if (!block.rows && Array.isArray(runs.at(-1))) runs.at(-1).push(block);
+    else runs.push(block.rows ? block : [block]);
+  }
+  const parts = runs.map((run, index) => (run.rows ? reportTable : linesView)(`${id}.${index}`, run));
+  return el(`section.card.${tone}`, title && el("h3", linked(title)), parts);
+}
+
+function sectionsView(id, sections, first = FIRST_SECTIONS) {
+  const [shown, more] = firstOf(id, sections, first);
+  return [shown.map((section, index) => sectionView(`${id}.${index}`, section)), more];
+}
+
+function findingsSection() {
+  const count = model.findings.filter((line) => !line.indent).length;
+  const tone = model.findings.some((line) => line.tone === "warning") ? "warning" : "plain";
+  const blocks = model.findings.map((line) => ({ ...line, tone: line.tone === "warning" ? "plain" : line.tone }));
+  return { title: counted(count, "finding"), tone, blocks };
+}
+
+/** Returns the parts of the report whose text passes a test. A section whose title passes is kept whole. */
+function sectionsWhere(test) {
+  const narrowed = [...model.sections, { ...findingsSection(), title: "Findings" }].map((section) =>
+    test(section.title) ? section : { ...section, blocks: blocksWhere(section.blocks, test) },
+  );
+  return narrowed.filter((section) => section.blocks.length);
+}
+
+/** A line is kept or dropped together with the indented lines below it. */
+function blocksWhere(blocks, test) {
+  const groups = [];
+  for (const block of blocks) {
+    if (block.indent && groups.length && !groups.at(-1)[0].rows) groups.at(-1).push(block);
+    else groups.push([block]);
+  }
+  return groups.flatMap((group) => {
+    if (!group[0].rows) return group.some((line) => test(line.text)) ? group : [];
+    const rows = group[0].rows.filter((row) => row.cells.some(test));
+    return rows.length ? [{ ...group[0], rows }] : [];
+  });
+}

@@ -1,0 +1,38 @@
+// The table of workloads, the view of all workloads, and the view of one workload.
+
+/** Returns what a workload's pods request together, without those that the change takes away. */
+function workloadRequest(workload, resource) {
+  const counts = (pod) => pod.after || !pod.before || pod.status.tone === "bad";
+  return workload.pods.reduce((sum, pod) => sum + (counts(pod) ? (pod.requests?.[resource] ?? 0) : 0), 0);
+}
+
+function workloadTable(id, workloads, options) {
+  const requests = ["cpu", "memory"].map((resource) => ({
+    title: resource,
+    cell: (workload) => workload.pods.every((pod) => pod.requests) && amount(resource, workloadRequest(workload, resource)),
+    order: (workload) => workloadRequest(workload, resource),
+    descending: true,
+    style: "figure",
+  }));
+  const columns = [
+    { title: "workload", cell: workloadLink, order: (workload) => workload.key },
+    { title: "pods", cell: (workload) => statusBadges(workload.pods), order: (workload) => workload.pods[0].status.rank },
+    ...requests,
+  ];
+  return table(id, columns, workloads, options);
+}
+
+function workloadsView() {
+  return [
+    el("div.heading", el("h2", counted(model.workloads.length, "workload"))),
+    model.workloads.length > 0 && card(null, workloadTable("workloads", model.workloads, { sortedBy: "pods" })),
+  ];
+}
+
+function workloadView(workload) {
+  return [
+    el("div.heading", el("h2", el("span.kind", workload.kind), " ", workload.key)),
+    sectionsView("about", sectionsWhere(mentions(workload))),
+    card(["Pods ", statusBadges(workload.pods)], podTable("pods", workload.pods)),
+  ];
+}
