@@ -26,7 +26,7 @@ _LONGEST = (
     "differential/test_differential.py",
     "test_tour.py",
 )
-_CONTROL_PLANE_FIXTURES = {"plane", "three_clusters", "moto"}
+_CONTROL_PLANE_FIXTURES = {"plane", "three_clusters", "moto", "browser"}
 """A test that uses one of these gets the marker `control_plane`. Any other that needs it sets it itself."""
 _namespaces = itertools.count(1)
 

@@ -17,9 +17,9 @@ from berth.whatif.simulation import Simulation
 _STYLES = ("theme", "layout", "tables", "charts")
 _SCRIPTS = (
     *("dom", "format", "route", "model", "links", "lists", "sections", "charts"),
-    *("nodes", "pods", "workloads", "overview", "search", "main"),
+    *("pods", "nodes", "workloads", "overview", "search", "main"),
 )
-"""They are joined into one script, in this order. Each uses only the names of those before it."""
+"""They are joined into one script, in this order. `main` starts it."""
 
 
 def page(report: Report, simulation: Simulation, result: object) -> str:
@@ -28,7 +28,7 @@ def page(report: Report, simulation: Simulation, result: object) -> str:
     The simulation must be `for_page`, so that the result has the pods on each node.
     """
     picture = picture_of(simulation, result)
-    data = msgspec.json.encode(page_data(report, picture, simulation.engine))
+    data = msgspec.json.encode(page_data(report, picture, simulation))
     style = "".join(_asset(f"{name}.css") for name in _STYLES)
     script = '"use strict";\n' + "".join(_asset(f"{name}.js") for name in _SCRIPTS)
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)

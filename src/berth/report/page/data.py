@@ -4,12 +4,11 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import Generic, TypeVar
 
 from berth.base.text import printable
-from berth.engine import Engine
-from berth.model.workloads import WorkloadRef
 from berth.nodegroups.known_taints import is_not_ready
 from berth.report.blocks import Document, Line, Report, Section, Table
-from berth.report.page.picture import Ending, Picture
+from berth.report.page.picture import DRAIN_BLOCKED, Ending, Picture
 from berth.report.page.pods import PodRow, Status
+from berth.whatif.simulation import Simulation
 from berth.whatif.usage import NodeUsage
 
 _Value = TypeVar("_Value", bound=Hashable)
@@ -18,16 +17,20 @@ _Value = TypeVar("_Value", bound=Hashable)
 class _Numbering(dict[_Value, int], Generic[_Value]):
     """Gives each value a number on first use, so that the JSON holds the value once."""
 
+    @classmethod
+    def of(cls, values: Iterable[_Value]) -> "_Numbering[_Value]":
+        return cls((value, number) for number, value in enumerate(dict.fromkeys(values)))
+
     def __missing__(self, value: _Value) -> int:
         self[value] = len(self)
         return self[value]
 
 
-def page_data(report: Report, picture: Picture, engine: Engine) -> Document:
+def page_data(report: Report, picture: Picture, simulation: Simulation) -> Document:
     """Return the page's data. Control characters in users' text are escaped, as they are in a terminal."""
     last = picture.endings[0].nodes if picture.endings else picture.before
-    names = _Numbering[str]((name, index) for index, name in enumerate({**picture.before, **last}))
-    pods = _pods(picture.pods, names, engine)
+    names = _Numbering.of((*picture.before, *last))
+    pods = _pods(picture.pods, names, simulation)
     return {
         "findings": [_block(line) for line in report.findings],
         "sections": [_section(section) for section in report.sections],
@@ -71,6 +74,7 @@ def _node(name: str, picture: Picture, last: Mapping[str, NodeUsage]) -> Documen
         "state": state and _block(state),
         "servesBefore": before is not None and not is_idle,
         "servesAfter": name in last and name not in picture.emptied and not is_idle,
+        "isEmptied": name not in last or picture.emptied.get(name) not in (None, DRAIN_BLOCKED),
         "before": _resources(before),
         "remarks": [_block(line) for line in picture.remarks.get(name, ())],
         "labels": [printable(f"{key}={value}") for key, value in sorted(labels.items())],
@@ -94,9 +98,11 @@ def _resources(usage: NodeUsage | None) -> dict[str, tuple[int, int]] | None:
     return {printable(name): amounts for name, amounts in usage.contents.resources.items()}
 
 
-def _pods(pods: Iterable[PodRow], nodes: _Numbering[str], engine: Engine) -> Document:
+def _pods(pods: Iterable[PodRow], nodes: _Numbering[str], simulation: Simulation) -> Document:
     """Each pod is its name and then numbers, which are places in the other lists."""
-    workloads, notes = _Numbering[WorkloadRef](), _Numbering[str]()
+    scenario, engine = simulation.scenario, simulation.engine
+    workloads = _Numbering.of(map(scenario.top_owner, (*scenario.applied, *scenario.workloads)))
+    notes = _Numbering[str]()
     requests = _Numbering[tuple[tuple[str, int], ...]]()
     statuses = {status: index for index, status in enumerate(Status)}
     rows = [

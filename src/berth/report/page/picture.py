@@ -18,6 +18,8 @@ from berth.whatif.resilience.result import Resilience
 from berth.whatif.simulation import Simulation
 from berth.whatif.usage import NodeUsage
 
+DRAIN_BLOCKED = Line("drain blocked", "bad")
+"""The state of a node that is taken out of service, but keeps some of its pods."""
 _MOST_NODES_IN_ALL_ENDINGS = 200_000
 
 
@@ -72,7 +74,7 @@ def _of_plan(simulation: Simulation, plan: Plan) -> Picture:
     blocked += (stuck.object.name for stuck in plan.stuck if stuck.object.kind == "Node")
     emptied = {
         **dict.fromkeys((*plan.drained, *replaced), Line("drained", "warning")),
-        **dict.fromkeys(blocked, Line("drain blocked", "bad")),
+        **dict.fromkeys(blocked, DRAIN_BLOCKED),
         **dict.fromkeys(plan.lost, Line("lost", "bad")),
     }
     scenario = simulation.scenario

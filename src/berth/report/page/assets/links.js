@@ -29,7 +29,9 @@ function* namesIn(text) {
     const workload = model.workloadNamed.get(name);
     // In a sentence, a node's name that is a plain word or a number may be meant as that.
     const node = (whole === text || /[a-z].*[\d.-]|[\d.-].*[a-z]/.test(name)) && model.nodeNamed.get(name);
+    const isOtherKind = /^[A-Z][a-z]+[A-Z]/.test(kind ?? ""); // A PodDisruptionBudget often has its workload's name.
     if (titled) yield { start: index, end, workload: titled };
+    else if (isOtherKind) continue;
     else if (pod) yield { start: end - name.length, end, pod, workload: pod.workload };
     else if (workload) yield { start: end - name.length, end, workload };
     else if (node) yield { start: end - name.length, end, node };

@@ -17,9 +17,9 @@ function firstOf(id, items, first = FIRST_ROWS) {
 /**
  * Returns a table. A column has a `title` and a `cell` function. It may have:
  * `order`, a function to sort by; `descending`, if the greatest comes first; `style`, a class for its cells;
- * and `optional`, to be left out when no row that is shown fills it.
+ * and `optional`, to be left out when no row that is shown fills it. `noteOf` gives a line below a row.
  */
-function table(id, columns, items, { first, sortedBy, toneOf } = {}) {
+function table(id, columns, items, { first, sortedBy, toneOf, noteOf } = {}) {
   const asked = route()[`${id}.sort`] ?? sortedBy ?? "";
   const isReversed = asked.startsWith("-");
   const column = columns.find(({ title, order }) => order && title === asked.replace(/^-/, ""));
@@ -38,7 +38,13 @@ function table(id, columns, items, { first, sortedBy, toneOf } = {}) {
     const content = cells.get(one)[index];
     return withAttributes(el(`td.${one.style ?? ""}`, content && el("div", content)), { "data-title": one.title });
   };
-  const rows = shown.map((item, index) => el(`tr.${toneOf?.(item) ?? ""}`, drawn.map((one) => cell(one, index))));
+  const rows = shown.map((item, index) => {
+    const note = noteOf?.(item, shown[index - 1]);
+    return [
+      el(`tr.${toneOf?.(item) ?? ""}`, drawn.map((one) => cell(one, index))),
+      note && el("tr.note", withAttributes(el("td", note), { colspan: drawn.length })),
+    ];
+  });
   const whole = el("table", el("thead", el("tr", drawn.map(heading))), el("tbody", rows));
   return [el("div.table", withAttributes(whole, { id })), more];
 }

@@ -72,15 +72,14 @@ function ending() {
   return model.endings.find((one) => one.workload === drawn) ?? model.endings[0];
 }
 
-/** Gives each node its figures for the ending that is drawn. A node that is taken out of service has none after. */
+/** Gives each node its figures for the ending that is drawn. A node that is drained or lost has none after. */
 function applyEnding() {
   const drawn = ending() ?? null;
   if (model.applied === drawn) return;
   model.applied = drawn;
   for (const node of model.nodes) {
     const after = drawn && node.index in drawn.after ? drawn.after[node.index] : node.before;
-    const isGone = !node.servesAfter && (node.servesBefore || !node.before);
-    node.after = isGone ? null : after;
+    node.after = node.isEmptied ? null : after;
     node.more = drawn?.more[node.index] ?? 0;
     node.scarcest = scarcest(node.after ?? node.before ?? {});
     node.was = share(node.before, node.scarcest);

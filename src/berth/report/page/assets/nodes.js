@@ -1,5 +1,6 @@
 // The table of nodes, the view of all nodes, and the view of one node.
 
+const MOST_PODS_ON_A_NODE = 250;
 const TONE_RANKS = { bad: 0, warning: 1, good: 2, plain: 3, quiet: 3 };
 
 function zoneOf(node) {
@@ -28,8 +29,10 @@ function shareColumn(resource) {
   };
 }
 
-function podCount(resources) {
-  return resources?.pods ? number(resources.pods[0]) : null;
+/** A drained node keeps the pods of its DaemonSets. */
+function podCounts(node) {
+  const after = node.after?.pods?.[0] ?? node.pods.filter((pod) => pod.after === node).length;
+  return change(node.before?.pods ? number(node.before.pods[0]) : null, number(after));
 }
 
 function nodeTable(id, nodes, options) {
@@ -42,12 +45,11 @@ function nodeTable(id, nodes, options) {
       cell: (node) => node.fullness !== null && [el("b", percent(node.fullness)), " ", nameText(node.scarcest)],
       order: (node) => node.fullness ?? -1,
       descending: true,
-      style: "fullest",
     },
     ...mainResources(nodes).map(shareColumn),
     {
       title: "pods",
-      cell: (node) => change(podCount(node.before), node.after ? podCount(node.after) : "0"),
+      cell: podCounts,
       order: (node) => node.after?.pods?.[0] ?? -1,
       ...figure,
     },
@@ -110,12 +112,12 @@ function nodeView(node) {
     taints: node.taints.length > 0 && lines(node.taints),
   });
   const labels = node.labels.length > 0 && el("details", el("summary", counted(node.labels.length, "label")), lines(node.labels));
-  const pods = podTable("pods", node.pods, { resources: mainResources([node]), first: 250 });
+  const pods = podTable("pods", node.pods, { resources: mainResources([node]), first: MOST_PODS_ON_A_NODE, on: node });
   return [
     el("div.heading", el("h2", el("span.kind", "Node"), " ", node.name, " ", stateBadge(node))),
     aboutFigures(),
     el("div.columns", card(null, about, linesView("remarks", node.remarks), labels), card(null, resourceTable(node))),
-    card(["Pods ", statusBadges(node.pods)], node.pods.length ? pods : el("p.quiet", "It has no pods.")),
-    sectionsView("about", sectionsWhere(mentions(node))),
+    card(["Pods ", statusBadges(node.pods)], node.pods.length > 0 && pods),
+    mentionsView(node),
   ];
 }

@@ -2,7 +2,7 @@
 
 const FEW_NODES = 40;
 const FULLEST_NAMED = 3;
-const FIRST_POOLS = 12;
+const FIRST_ZONES = 8;
 const FIRST_AFFECTED = 15;
 
 function nodeRow(node) {
@@ -11,27 +11,38 @@ function nodeRow(node) {
 }
 
 /** Returns the nodes of one zone and architecture: all by name in a small cluster, and else the fullest. */
-function poolCard(members) {
+function poolView(members, isAlone) {
   const nodes = sorted(members, (node) => node.fullness ?? -1, true);
   const [zone, architecture] = [zoneOf(nodes[0]), architectureOf(nodes[0])];
-  const isSummed = model.nodes.length > FEW_NODES && nodes.length > FULLEST_NAMED;
-  const rankAll = link({ view: "nodes", zone, architecture }, `Rank all ${counted(nodes.length, "node")}`);
+  if (model.nodes.length <= FEW_NODES || nodes.length <= FULLEST_NAMED) {
+    return [!isAlone && el("h4", architecture), el("ul.nodes", nodes.map(nodeRow))];
+  }
+  return [
+    !isAlone && [el("h4", architecture), jointFigures(nodes)],
+    profile(nodes),
+    el("ul.nodes", nodes.slice(0, FULLEST_NAMED).map(nodeRow)),
+    el("p.more", link({ view: "nodes", zone, architecture }, `Rank all ${counted(nodes.length, "node")}`)),
+  ];
+}
+
+function zoneCard(nodes, hasFigures) {
+  const pools = groupBy(nodes, architectureOf);
+  const names = [...pools.keys()].sort();
   return el(
-    "section.card.pool",
-    el("h3", zone, " ", el("span.kind", architecture)),
-    nodes.length > 1 && jointFigures(nodes),
-    isSummed && profile(nodes),
-    el("ul.nodes", (isSummed ? nodes.slice(0, FULLEST_NAMED) : nodes).map(nodeRow)),
-    isSummed && el("p.more", rankAll),
+    "section.card.zone",
+    el("h3", zoneOf(nodes[0]), " ", pools.size === 1 && el("span.kind", names)),
+    hasFigures && jointFigures(nodes),
+    names.map((name) => poolView(pools.get(name), pools.size === 1)),
   );
 }
 
 function nodesPanel() {
-  const pools = groupBy(model.nodes, (node) => `${zoneOf(node)} ${architectureOf(node)}`);
-  const [shown, more] = firstOf("pools", [...pools.keys()].sort(), FIRST_POOLS);
-  const meaning = el("p.quiet", "A node's bar is its most requested resource.");
+  const zones = groupBy(model.nodes, zoneOf);
+  const [shown, more] = firstOf("zones", [...zones.keys()].sort(), FIRST_ZONES);
+  const meaning = el("p.quiet", "A node's bar shows its most requested resource.");
   const whole = card("The cluster", aboutFigures(), jointFigures(model.nodes), meaning, legend());
-  return el("aside", withAttributes(whole, { id: "cluster" }), shown.map((key) => poolCard(pools.get(key))), more);
+  const cards = shown.map((zone) => zoneCard(zones.get(zone), zones.size > 1));
+  return el("aside", withAttributes(whole, { id: "cluster" }), cards, more);
 }
 
 function affectedCard() {

@@ -16,16 +16,22 @@ function requestColumn(resource) {
   return { title: resource, cell, order, descending: true, style: "figure", optional: true };
 }
 
-/** `resources` are the requests to show. */
-function podTable(id, pods, { resources = ["cpu", "memory"], first } = {}) {
+/** Returns why a pod is where it is. A long reason is not repeated for the next replica. */
+function podReason(pod, previous) {
+  const isRepeated = pod.note.length > 80 && pod.note === previous?.note;
+  return pod.note && (isRepeated ? "For the same reason." : linked(pod.note));
+}
+
+/** `resources` are the requests to show. A table of the pods `on` one node names it only for those that come or go. */
+function podTable(id, pods, { resources = ["cpu", "memory"], first, on } = {}) {
+  const place = (pod) => !(on && pod.before === on && pod.after === on) && podPlace(pod);
   const columns = [
     { title: "pod", cell: podLink, order: (pod) => pod.key },
     { title: "status", cell: statusBadge, order: (pod) => pod.status.rank },
-    { title: "node", cell: podPlace, order: (pod) => (pod.before ?? pod.after)?.index ?? -1 },
+    { title: "node", cell: place, order: (pod) => (pod.before ?? pod.after)?.index ?? -1, optional: true },
     ...resources.map(requestColumn),
-    { title: "why", cell: (pod) => pod.note && linked(pod.note), style: "prose", optional: true },
   ];
-  return table(id, columns, pods, { first });
+  return table(id, columns, pods, { first, noteOf: podReason });
 }
 
 /** Returns the statuses of some pods, which are in the order of their statuses, with how many have each. */
@@ -34,7 +40,8 @@ function statusCounts(pods) {
 }
 
 function statusBadges(pods) {
-  return el("span.badges", statusCounts(pods).map(([{ text, tone }, count]) => badge(`${number(count)} ${text}`, tone)));
+  const badges = statusCounts(pods).map(([{ text, tone }, count]) => badge(`${number(count)} ${text}`, tone));
+  return el("span.badges", pods.length ? badges : badge("none", "quiet"));
 }
 
 function podsView({ status }) {
@@ -59,6 +66,6 @@ function podView(pod) {
       }),
       pod.note && el("p.note", linked(pod.note)),
     ),
-    sectionsView("about", sectionsWhere(mentions(pod.workload))),
+    mentionsView(pod.workload),
   ];
 }

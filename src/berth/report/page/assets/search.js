@@ -23,7 +23,7 @@ function find(query) {
   const afterKind = text.match(/^[a-z.]+[/ ]+(.+)/)?.[1];
   const ofKind = model.workloads.filter((workload) => workload.kind.toLowerCase() === text);
   const [nodes, workloads, pods] = afterKind && !found.some((items) => items.length) ? everywhere(afterKind) : found;
-  return { text, nodes, workloads: [...new Set([...workloads, ...ofKind])], pods };
+  return { text, nodes, workloads: [...new Set([...workloads, ...ofKind])].filter(({ kind }) => kind !== "Pod"), pods };
 }
 
 /** Returns the parts of the report that have the text, or that are about the first few pods found that have a reason. */

@@ -54,6 +54,12 @@ function sectionsWhere(test) {
   return narrowed.filter((section) => section.blocks.length);
 }
 
+/** Returns what the report says about a node or a workload. */
+function mentionsView(subject) {
+  const sections = sectionsWhere(mentions(subject));
+  return sections.length > 0 && [el("h3.about", "In the answer"), sectionsView("about", sections)];
+}
+
 /** A line is kept or dropped together with the indented lines below it. */
 function blocksWhere(blocks, test) {
   const groups = [];

@@ -6,17 +6,22 @@ function workloadRequest(workload, resource) {
   return workload.pods.reduce((sum, pod) => sum + (counts(pod) ? (pod.requests?.[resource] ?? 0) : 0), 0);
 }
 
+/** The page lacks the requests of a pod that the change would add, but that gets no node. */
+function hasRequests({ pods }) {
+  return pods.length > 0 && pods.every((pod) => pod.requests);
+}
+
 function workloadTable(id, workloads, options) {
   const requests = ["cpu", "memory"].map((resource) => ({
     title: resource,
-    cell: (workload) => workload.pods.every((pod) => pod.requests) && amount(resource, workloadRequest(workload, resource)),
+    cell: (workload) => hasRequests(workload) && amount(resource, workloadRequest(workload, resource)),
     order: (workload) => workloadRequest(workload, resource),
     descending: true,
     style: "figure",
   }));
   const columns = [
     { title: "workload", cell: workloadLink, order: (workload) => workload.key },
-    { title: "pods", cell: (workload) => statusBadges(workload.pods), order: (workload) => workload.pods[0].status.rank },
+    { title: "pods", cell: ({ pods }) => statusBadges(pods), order: ({ pods }) => pods[0]?.status.rank ?? Infinity },
     ...requests,
   ];
   return table(id, columns, workloads, options);
@@ -33,6 +38,6 @@ function workloadView(workload) {
   return [
     el("div.heading", el("h2", el("span.kind", workload.kind), " ", workload.key)),
     sectionsView("about", sectionsWhere(mentions(workload))),
-    card(["Pods ", statusBadges(workload.pods)], podTable("pods", workload.pods)),
+    card(["Pods ", statusBadges(workload.pods)], workload.pods.length > 0 && podTable("pods", workload.pods)),
   ];
 }
