@@ -25,7 +25,6 @@ function shareColumn(resource) {
     cell: (node) => meter(share(node.before, resource), share(node.after, resource)),
     order: (node) => share(node.after, resource) ?? -1,
     descending: true,
-    optional: true,
   };
 }
 
@@ -36,10 +35,10 @@ function podCounts(node) {
 }
 
 function nodeTable(id, nodes, options) {
-  const figure = { descending: true, style: "figure", optional: true };
+  const figure = (title, cell, order) => ({ title, cell, order, descending: true, style: "figure" });
   const columns = [
     { title: "node", cell: nodeLabel, order: (node) => natural(node.name) },
-    { title: "zone", cell: (node) => node.zone && nameText(node.zone), order: (node) => node.zone, optional: true },
+    nodes.some(({ zone }) => zone) && { title: "zone", cell: ({ zone }) => zone && nameText(zone), order: zoneOf },
     {
       title: "fullest resource",
       cell: (node) => node.fullness !== null && [el("b", percent(node.fullness)), " ", nameText(node.scarcest)],
@@ -47,22 +46,16 @@ function nodeTable(id, nodes, options) {
       descending: true,
     },
     ...mainResources(nodes).map(shareColumn),
-    {
-      title: "pods",
-      cell: podCounts,
-      order: (node) => node.after?.pods?.[0] ?? -1,
-      ...figure,
-    },
-    { title: "more replicas", cell: (node) => node.more > 0 && number(node.more), order: (node) => node.more, ...figure },
-    {
+    figure("pods", podCounts, (node) => node.after?.pods?.[0] ?? -1),
+    ending()?.workload && figure("more replicas", (node) => number(node.more), (node) => node.more),
+    nodes.some(({ remarks }) => remarks.length) && {
       title: "remark",
       cell: ({ remarks: [first] }) => first && lineView(first),
       order: ({ remarks: [first] }) => TONE_RANKS[first?.tone ?? "quiet"],
       style: "prose",
-      optional: true,
     },
   ];
-  return table(id, columns, nodes, options);
+  return table(id, columns.filter(Boolean), nodes, options);
 }
 
 /** Returns the choice of the workload that `capacity` draws, and what else the nodes' figures need said. */
