@@ -28,6 +28,7 @@ from berth.model import codec
 from berth.model.configuration import Secret
 from berth.model.interning import PodInterner
 from berth.model.labels import HOSTNAME
+from berth.model.node_autoscalers import NODE_POOL
 from berth.model.pod import Pod
 from berth.simulator import Simulator
 from tests.nodegroups import builders
@@ -106,8 +107,8 @@ def simulator(odd):
     assert simulation.node_of(plain) == "plain"
 
 
-def what_ifs(odd):
-    items = [*odd_cluster(odd), *odd_pending(odd), PLAIN_NODE, PLAIN_POD]
+def dumped(*documents):
+    items = list(documents)
     for index, item in enumerate(items):
         metadata = item["metadata"] | {"uid": str(index), "creationTimestamp": "2026-01-01T00:00:00Z"}
         metadata.pop("managedFields", None)  # kubectl leaves these out of a dump.
@@ -116,10 +117,26 @@ def what_ifs(odd):
         path = Path(folder, "dump.json")
         # The API server has replaced a lone surrogate by the time that it is in a dump.
         path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}).replace("\\ud800", "\\ufffd"))
-        simulation = berth.load(path, offline=True)
+        return berth.load(path, offline=True)
+
+
+def what_ifs(odd):
+    simulation = dumped(*odd_cluster(odd), *odd_pending(odd), PLAIN_NODE, PLAIN_POD)
     assert {pod.name: pod.node for pod in berth.plan(simulation).pods}["plain"] == "plain"
     assert {pod.name: pod.node for pod in berth.plan(simulation, drain=["n0"]).pods}["plain"] == "plain"
     assert {pod.name: bool(pod.nodes) for pod in berth.explain(simulation).pods}["plain"]
+
+
+def node_pools(odd):
+    cluster = odd_cluster(odd)
+    for node in cluster[1:3]:
+        node["metadata"]["labels"][NODE_POOL] = "odd"
+    pools = odd.node_pool("odd"), odd.node_pool("empty")
+    simulation = dumped(*cluster, *pools, odd.pod("pending"), objects.pod("large", cpu=5), PLAIN_NODE, PLAIN_POD)
+    upgrade = berth.plan(simulation, replace=f"{NODE_POOL}=odd", new_count=1)
+    assert {pod.name: pod.node for pod in upgrade.pods}["plain"] == "plain"
+    assert "plain" not in berth.consolidate(simulation).remove
+    assert berth.resilience(simulation, by="zone").scenarios
 
 
 def node_groups(odd):
@@ -185,5 +202,16 @@ def extender(odd):
 
 CHECKS = {
     check.__name__: check
-    for check in (decoders, engine, simulator, what_ifs, node_groups, arch, dispatcher, pull_secrets, extender)
+    for check in (
+        decoders,
+        engine,
+        simulator,
+        what_ifs,
+        node_pools,
+        node_groups,
+        arch,
+        dispatcher,
+        pull_secrets,
+        extender,
+    )
 }

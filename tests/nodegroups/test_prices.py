@@ -14,6 +14,7 @@ SAME = {
     "spaces": "m5.large   0.096\n",
     "an exponent": "m5.large,9.6E-02",
     "a spreadsheet": "\ufeffOur prices;;\r\nPrice per hour;vCPUs;Instance type\r\n\r\n0,096 €;2;M5.large\r\n",
+    "a row of totals": "type;price\nm5.large;0.096\nGrand Total;1,234\n;Total\n",
     "tabs": "instanceType\thourlyPrice\nm5.large\t$0.096\n",
 }
 FAULTS = {

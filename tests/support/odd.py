@@ -102,6 +102,35 @@ class Odd:
         status["images"] = self._some(lambda _: {"names": [self._image()] * 2, "sizeBytes": self.dice.choice(sizes)})
         return document
 
+    def node_pool(self, name):
+        """Return a NodePool of Karpenter's."""
+
+        def requirement(index):
+            bound = {"key": "size", "operator": self.dice.choice(("Gt", "Lt", "Gte", "Lte"))}
+            bound["values"] = [self.dice.choice(("0", "7", str(MAX_INT64), "9" * 63))]
+            return self.dice.choice((bound, self._expression(index), self._expression(index) | {"minValues": 50}))
+
+        def budget(_):
+            nodes = self.dice.choice(("0", "0%", "100%", "007", "9" * 5000))
+            when = {"schedule": self.text(), "duration": "1h"}
+            return {"nodes": nodes} | self.dice.choice(({}, when, {"reasons": []}, {"reasons": ["Drifted"]}))
+
+        claim = {"requirements": self._some(requirement), "taints": self._some(self._taint, may_be_long=False)}
+        spec = {
+            "template": {"metadata": {"labels": self.labels()}, "spec": claim},
+            "limits": {key: self.quantity() for key in ("cpu", "memory", "nodes") if self._chance(0.3)},
+            "disruption": {"budgets": self._some(budget, may_be_long=False)},
+        } | self.dice.choice(({}, {}, {"weight": 100}, {"replicas": self.dice.choice((0, MAX_INT64))}))
+        status = {"resources": {"cpu": self.quantity()}, "conditions": self._some(lambda _: self._condition("Ready"))}
+        metadata = {"name": name, **self._metadata()}
+        return {
+            "apiVersion": "karpenter.sh/v1",
+            "kind": "NodePool",
+            "metadata": metadata,
+            "spec": spec,
+            "status": status,
+        }
+
     def job(self, name, *, namespace="default"):
         document = objects.job(name, self.dice.choice((0, 1, 3, MAX_INT32)), namespace=namespace)
         document["metadata"] |= self._metadata()

@@ -141,6 +141,7 @@ class Code(StrEnum):
     REPLICAS_DO_NOT_FIT = "replicas-do-not-fit", Effect.WARNING
     WORKLOAD_LEFT_SHORT = "workload-left-short", Effect.WARNING
     MAY_NOT_START = "may-not-start", Effect.DOUBTS_PASS
+    OTHER_ARCHITECTURE = "other-architecture", Effect.WARNING
     NOT_PROVISIONED = "not-provisioned", Effect.DOUBTS_PASS
     UNKNOWN_OWNER = "unknown-owner", Effect.DOUBTS_PASS
     POD_FINALIZER = "pod-finalizer", Effect.DOUBTS_PASS
@@ -157,17 +158,27 @@ class Code(StrEnum):
     CANNOT_DRAIN = "cannot-drain", Effect.WARNING
     NODES_WITHOUT_LABEL = "nodes-without-label", Effect.WARNING
     UPGRADE_INTERRUPTS = "upgrade-interrupts", Effect.WARNING
+    CONTROL_PLANE_LOST = "control-plane-lost", Effect.DOUBTS_PASS
+    OVER_GROUP_LIMIT = "over-group-limit", Effect.DOUBTS_PASS
+    KARPENTER_WAITS = "karpenter-waits", Effect.DOUBTS_PASS
     NOT_FINISHED = "not-finished", Effect.DOUBTS_PASS
     FIXES_NOT_SOUGHT = "fixes-not-sought", Effect.NOTE
 
     # Node groups
     NEEDS_NEW_NODES = "needs-new-nodes", Effect.WARNING
     UNKNOWN_NODE_SHAPE = "unknown-node-shape", Effect.DOUBTS_FAILURE
+    NEW_NODE_MAY_BE_LOST = "new-node-may-be-lost", Effect.DOUBTS_PASS
+    NO_NEW_NODE = "no-new-node", Effect.NOTE
     NODE_GROUP = "node-group", Effect.WARNING
 
     # Consolidation
     GANG_DISRUPTED = "gang-disrupted", Effect.WARNING
     NO_PRICE = "no-price", Effect.WARNING
+    NO_SPOT_PRICE = "no-spot-price", Effect.WARNING
+    LESS_RESILIENT = "less-resilient", Effect.WARNING
+    NODE_LEAVING = "node-leaving", Effect.DOUBTS_PASS
+    NODE_POOL_BUDGET = "node-pool-budget", Effect.NOTE
+    STATIC_POD_LOST = "static-pod-lost", Effect.WARNING
     TIME_LIMIT = "time-limit", Effect.WARNING
     ZONE_EMPTIED = "zone-emptied", Effect.WARNING
 
@@ -205,6 +216,9 @@ _TO_SUPPLY = {
     Code.DEVICES_UNKNOWN: "--feature-gates, or a quota that allows the claim",
     Code.PREEMPTS_PLACEHOLDER: "more spare capacity, to keep the placeholders running",
     Code.REPLICAS_DO_NOT_FIT: "more spare capacity, or fewer replicas",
+    Code.NO_NEW_NODE: "a node group whose limits and requirements allow a node for it",
+    Code.NO_SPOT_PRICE: "a price with capacityType spot for each of those types",
+    Code.NODE_POOL_BUDGET: "pauses between the drains, to keep to that pace",
     Code.NODE_GROUP: "a --nodegroups file that describes the group in full",
     Code.UNKNOWN_FIELD: "the field under its right name, in its right place",
     Code.IGNORED_FIELD: "the field under its right name, in its right place",

@@ -20,6 +20,7 @@ class PoolRequirement(Model, frozen=True):
 class NodeClaimSpec(Model, frozen=True):
     requirements: tuple[PoolRequirement, ...] = ()
     taints: tuple[Taint, ...] = ()
+    termination_grace_period: str | None = None
 
 
 class NodeClaimTemplate(Model, frozen=True):
@@ -27,9 +28,23 @@ class NodeClaimTemplate(Model, frozen=True):
     spec: NodeClaimSpec = NodeClaimSpec()
 
 
+class NodeBudget(Model, frozen=True):
+    """How many of a pool's nodes Karpenter may disrupt at once."""
+
+    nodes: int | str = "10%"
+    reasons: tuple[str, ...] | None = None
+    """None stands for every reason."""
+    schedule: str | None = None
+
+
+class PoolDisruption(Model, frozen=True):
+    budgets: tuple[NodeBudget, ...] = (NodeBudget(),)
+
+
 class NodePoolSpec(Model, frozen=True):
     template: NodeClaimTemplate = NodeClaimTemplate()
     limits: ResourceList = {}
+    disruption: PoolDisruption = PoolDisruption()
     weight: int = 0
     replicas: int | None = None
     """If this is set, the pool is static: it has this many nodes, whatever pods are pending."""

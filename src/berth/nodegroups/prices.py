@@ -32,6 +32,8 @@ _PRICE_HEADER = re.compile(r".*(price|cost|hourly).*")
 _OTHER_PERIOD = re.compile(r"month|year|annual|daily|day|week|minute|second")
 _AMOUNT = re.compile(r"([$€£]?)\s*((?:[0-9]{1,12}(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][-+]?[0-9]{1,2})?)\s*([$€£]?)")
 _MAY_BE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
+_TOTAL = re.compile(r"(grand |sub[ -]?)?totals?:?|sum:?|average:?", re.IGNORECASE)
+"""The first cell of a spreadsheet's summary row."""
 _MOST_LINES_ABOVE_HEADER = 10
 
 
@@ -44,6 +46,11 @@ class Prices:
     def of(self, node: Node) -> float | None:
         name = instance_type(node).lower()
         return self.hourly.get((name, capacity_type(node)), self.hourly.get((name, "")))
+
+    def lacks_spot_price(self, node: Node) -> bool:
+        """Whether this is a spot node that has only the price for any capacity type."""
+        name = instance_type(node).lower()
+        return capacity_type(node) == "spot" and (name, "") in self.hourly and (name, "spot") not in self.hourly
 
 
 def instance_type(node: Node) -> str:
@@ -149,6 +156,8 @@ def _of_table(text: str, path: str) -> Iterator[_Entry]:
         with located(file=f"{path}:{rows[start][0]}"):
             width, columns = len(rows[start][1]), _columns(rows[start][1])
     for line, row in rows[0 if start is None else start + 1 :]:
+        if _TOTAL.fullmatch(next(filter(None, row))):
+            continue
         if len(row) > width or len(row) <= max(columns[:2]):
             expected = "an instance type and a price" if start is None else f"the header's {width} columns"
             raise InputError(f"expected {expected}, but the line has {len(row)}", file=f"{path}:{line}")

@@ -20,7 +20,7 @@ REMOVING_TAINT = "kube-berth.io/removing"
 _NO_DELETE = "atlassian.com/no-delete"
 _SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 
 class State(enum.Enum):
@@ -77,12 +77,12 @@ def node_protection(node: Node) -> str | None:
     annotations = node.metadata.annotations
     if annotations.get(_NO_DELETE):
         return _NO_DELETE
-    return next((key for key in (_DO_NOT_DISRUPT, _SCALE_DOWN_DISABLED) if annotations.get(key) == "true"), None)
+    return next((key for key in (DO_NOT_DISRUPT, _SCALE_DOWN_DISABLED) if annotations.get(key) == "true"), None)
 
 
 def may_be_protected(pod: Pod) -> bool:
     """Whether the pod has one of the annotations that `pod_protection` reads."""
-    return _SAFE_TO_EVICT in pod.metadata.annotations or _DO_NOT_DISRUPT in pod.metadata.annotations
+    return _SAFE_TO_EVICT in pod.metadata.annotations or DO_NOT_DISRUPT in pod.metadata.annotations
 
 
 def pod_protection(pod: Pod, now: float) -> str | None:
@@ -90,11 +90,16 @@ def pod_protection(pod: Pod, now: float) -> str | None:
     annotations = pod.metadata.annotations
     if annotations.get(_SAFE_TO_EVICT) in ("false", "on-completion"):
         return _SAFE_TO_EVICT
-    value = annotations.get(_DO_NOT_DISRUPT)
+    return DO_NOT_DISRUPT if karpenter_protects(pod, now) else None
+
+
+def karpenter_protects(pod: Pod, now: float) -> bool:
+    """Whether the pod has Karpenter's annotation, as `true` or as a time from its start that has not passed."""
+    value = pod.metadata.annotations.get(DO_NOT_DISRUPT)
     if value is None or value == "true":
-        return value and _DO_NOT_DISRUPT
+        return value is not None
     try:
         period = seconds(value)
     except InputError:
-        return None
-    return _DO_NOT_DISRUPT if now < time_or(pod.status.start_time, now) + period else None
+        return False
+    return now < time_or(pod.status.start_time, now) + period

@@ -122,7 +122,8 @@ def _steps(result: Consolidation) -> Iterator[Section]:
         yield Section("Add these nodes first, and wait until they are Ready", [table])
     if result.commands:
         last = Line("# Once no pod is Pending, remove the machines through their node group.", "quiet")
-        yield Section("Run, in this order", [*map(Line, result.commands), last])
+        title = "Run, in this order" if result.fits else "Do not run these until the findings are resolved"
+        yield Section(title, [*map(Line, result.commands), last])
 
 
 def _summary(result: Consolidation) -> Section:

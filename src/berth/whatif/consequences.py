@@ -19,6 +19,7 @@ from berth.simulator.cluster import SimulatedCluster
 from berth.whatif.gangs import about_search_limit
 from berth.whatif.gaps import missing_for_evictions
 from berth.whatif.idle_pods import may_not_start, misspelt_selectors
+from berth.whatif.other_architecture import other_architecture
 from berth.whatif.outcome import Outcome
 
 _PASSING_FINALIZERS = ("batch.kubernetes.io/job-tracking", "kueue.x-k8s.io/managed", "foregroundDeletion")
@@ -36,6 +37,7 @@ def consequences(
     yield from _shared_disks(scenario, cluster, outcome)
     yield from _may_return(scenario, cluster, outcome)
     yield from may_not_start(scenario, outcome)
+    yield from other_architecture(scenario, cluster.simulator.engine, outcome)
     yield from misspelt_selectors(scenario)
     yield from missing_for_evictions(scenario, outcome)
     for step in (step for phase in scenario.phases for step in phase.steps if isinstance(step, Apply)):
@@ -98,11 +100,16 @@ def _left_short(scenario: Scenario, cluster: SimulatedCluster, outcome: Outcome)
             yield Code.WORKLOAD_LEFT_SHORT.saying(workload, problem)
 
 
+def lasting_finalizer(pod: Pod) -> str | None:
+    """Return a finalizer of the pod that is not known to be removed when it stops."""
+    return next((name for name in pod.metadata.finalizers if name not in _PASSING_FINALIZERS), None)
+
+
 def _finalizers(scenario: Scenario, cluster: SimulatedCluster) -> Iterator[Diagnostic]:
     held: dict[WorkloadRef, str] = {}
     for pod in cluster.drain.with_finalizers:
-        if names := [name for name in pod.metadata.finalizers if name not in _PASSING_FINALIZERS]:
-            problem = f"the drain waits until something removes the finalizer {names[0]} from pod {pod.name}"
+        if name := lasting_finalizer(pod):
+            problem = f"the drain waits until something removes the finalizer {name} from pod {pod.name}"
             held.setdefault(scenario.workload_of(pod), problem)
     return (Code.POD_FINALIZER.finding(problem, about=workload) for workload, problem in held.items())
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -26,6 +27,8 @@ _VALUE = r"(?P<value>(?:[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?)?)"
 _EFFECT = "(?P<effect>NoSchedule|PreferNoSchedule|NoExecute)"
 _LABEL = re.compile(rf"{_KEY}(?:={_VALUE}|(?P<remove>-))", re.ASCII)
 _TAINT = re.compile(rf"{_KEY}(?:={_VALUE})?(?::{_EFFECT})?(?P<remove>-)?", re.ASCII)
+_OF_ONE_SIZE = re.compile(r".*/(instance|sku)-(type|name|size|cpu|memory)")
+"""A node of another size is of another instance type, so it does not have the old node's value of these labels."""
 _USUAL_RESOURCES = ("cpu", "memory", "pods", "ephemeral-storage")
 
 
@@ -57,7 +60,7 @@ class NewPool:
         if not (surge or unavailable):
             raise InputError("cannot be 0 when --max-surge is 0", field="--max-unavailable")
         templates = [self._like(simulation, node) for node in old]
-        state, zones = simulation.scenario.cluster.state, _zones_in_turn(old)
+        state, zones = simulation.scenario.cluster.state, _zones_in_turn(old, count)
         taken = {*state.of(Node), *(step.obj.name for phase in simulation.scenario.phases for step in phase.steps)}
 
         @cache
@@ -87,10 +90,11 @@ class NewPool:
         return dataclasses.replace(template, node=node)
 
 
-def _zones_in_turn(nodes: Sequence[Node]) -> list[int]:
-    """Return the nodes' positions: the first node of each zone, then the second of each, and so on."""
-    first: dict[str | None, int] = {}
-    ranks = [at - first.setdefault(node.metadata.labels.get(ZONE), at) for at, node in enumerate(nodes)]
+def _zones_in_turn(nodes: Sequence[Node], count: int) -> list[int]:
+    """Return the nodes' positions, zone after zone in turn. The zones with fewer of the `count` new nodes lead."""
+    zones, first = [node.metadata.labels.get(ZONE) for node in nodes], dict[str | None, int]()
+    new = Counter(zones[number * len(nodes) // count] for number in range(count))
+    ranks = [(at - first.setdefault(zone, at), new[zone]) for at, zone in enumerate(zones)]
     return sorted(range(len(nodes)), key=ranks.__getitem__)
 
 
@@ -110,6 +114,9 @@ def _resized(node: Node, size: str) -> Node:
     reserved = max(milli(status.capacity.get(name, 0)) - milli(status.allocatable.get(name, 0)), 0)
     if milli(amount) < reserved:
         raise InputError(f"{size!r} is less than {node.name} reserves for the system")
+    if name in ("cpu", "memory") and milli(amount) != milli(status.capacity.get(name, 0)):
+        labels = {key: value for key, value in node.metadata.labels.items() if not _OF_ONE_SIZE.fullmatch(key)}
+        node = replace(node, metadata=replace(node.metadata, labels=labels))
     allocatable = status.allocatable | {name: f"{milli(amount) - reserved}m" if reserved else amount}
     return replace(node, status=replace(status, capacity=status.capacity | {name: amount}, allocatable=allocatable))
 

@@ -42,6 +42,21 @@ class Outage:
         lost = (place for place in self.places if all(need.key != HOSTNAME for need in place))
         return next((",".join(map(str, place)) for place in lost if all_hold(place, labels)), None)
 
+    def missing_label(self, node: Node, others: Sequence[Node]) -> Requirement | None:
+        """Return what a lost place asks of a label that a new node lacks, but will get as it starts.
+
+        Every cloud sets the zone. Any other label counts if the `others` of the node's group have it.
+        """
+        labels = node.metadata.labels
+        unknown = {key for other in others for key in other.metadata.labels} - labels.keys() - {ZONE, BETA_ZONE}
+        if labels.keys().isdisjoint((ZONE, BETA_ZONE)):
+            unknown |= {ZONE, BETA_ZONE}
+        for place in self.places:
+            open_needs = [need for need in place if need.key in unknown]
+            if open_needs and all_hold([need for need in place if need.key not in unknown], labels):
+                return open_needs[0]
+        return None
+
     def narrow(self, state: GroupState) -> GroupState:
         """Return a group's state without the kinds of node that it cannot start."""
         places = [self.place_of(template) for template in state.templates]

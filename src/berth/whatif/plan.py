@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from berth.base.errors import InputError, located
+from berth.base.text import some
 from berth.controlplane.changes import Apply, Stuck
 from berth.engine import Engine
 from berth.model.diagnostics import Code, Diagnostic
@@ -17,6 +18,7 @@ from berth.simulator import NodeTemplate
 from berth.simulator.cluster import RunOptions, SimulatedCluster
 from berth.simulator.pool_upgrade import PoolUpgrade, Replacement
 from berth.whatif.consequences import consequences
+from berth.whatif.control_plane_loss import control_plane_lost
 from berth.whatif.doubts import about_subject
 from berth.whatif.explain import ExplainedPod, Explainer
 from berth.whatif.losses import LossMeter, WorkloadLoss
@@ -24,6 +26,7 @@ from berth.whatif.maximum import at_maximum
 from berth.whatif.new_pool import NewPool
 from berth.whatif.outage import Outage
 from berth.whatif.outcome import Outcome, PlannedPod, Rollout
+from berth.whatif.pool_rules import about_pools
 from berth.whatif.scale_up import Autoscaling, Growth
 from berth.whatif.simulation import Simulation
 from berth.whatif.time_limit import TimeLimit
@@ -129,6 +132,7 @@ def plan(
             *about_subject(scenario, engine, run.cluster.plane, outcome.samples, outcome.failed.items()),
             *consequences(scenario, run.cluster, outcome, list(lost.values())),
             *run.autoscaling.findings(outcome.pods, outcome.unschedulable),
+            *control_plane_lost(scenario.nodes, lost, some(list(lost)), matters=bool(outcome.samples)),
         ]
     if not limit.has_passed:
         diagnostics += _other_seeds(simulation, run, lambda seed: carry_out(simulation, seed=seed))
@@ -139,6 +143,7 @@ def plan(
             asked, lambda: _before_upgrade(carry_out(simulation, replacement=None)), simulation.progress
         )
         upgrade = read_upgrade(asked, run.upgrade, outcome, spare)
+        diagnostics += about_pools(simulation, list(old.values()), asked)
         diagnostics += upgrade_findings(upgrade, timed_out=timed_out, search_timed_out=not spare and limit.has_passed)
     judgement = simulation.judge(diagnostics, outcome.stuck.keys(), needs_nodes=bool(outcome.samples))
     return Plan(

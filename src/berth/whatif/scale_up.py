@@ -1,7 +1,7 @@
 """Plays the autoscaler in a plan: it scans whenever the cluster has settled, and adds nodes with no cloud provider."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,8 +10,10 @@ from berth.model.diagnostics import Code, Diagnostic
 from berth.model.node import Node
 from berth.model.pod import Pod, is_daemon
 from berth.model.volumes import CSINode
+from berth.model.workloads import WorkloadRef
 from berth.nodegroups.binpacking import estimating
 from berth.nodegroups.estimate import Estimate, NewNode
+from berth.nodegroups.obstacles import obstacles
 from berth.nodegroups.queries import observe_in
 from berth.nodegroups.state import GroupState
 from berth.nodegroups.taints import untainted
@@ -19,7 +21,7 @@ from berth.nodegroups.templates import attach_limits
 from berth.simulator.cluster import SimulatedCluster
 from berth.whatif.outage import Outage
 from berth.whatif.outcome import PlannedPod
-from berth.whatif.provisioning import doubts, provisioner_for, would_add
+from berth.whatif.provisioning import describe, doubts, provisioner_for, would_add
 from berth.whatif.simulation import Simulation
 
 if TYPE_CHECKING:
@@ -146,7 +148,7 @@ class Autoscaling:
     def growth(self) -> tuple[Growth, ...]:
         return tuple(self._growth.values())
 
-    def findings(self, pods: Iterable[PlannedPod], unschedulable: Iterable[Pod]) -> Iterator[Diagnostic]:
+    def findings(self, pods: Sequence[PlannedPod], unschedulable: Iterable[Pod]) -> Iterator[Diagnostic]:
         simulation = self._simulation
         for name in self._without_template:
             problem = "has no node, and no template with cpu and memory, so no pod can be tried on it"
@@ -169,7 +171,27 @@ class Autoscaling:
             if name in discovered:
                 problem = f"fits only on new nodes: {self._growth[name].reason}"
             yield Code.NEEDS_NEW_NODES.saying(workload, problem, at=simulation.scenario.places.get(workload, ""))
+        yield from self._may_be_lost(pods)
         yield from doubts(simulation, self._provisioner, unschedulable, together=True)
+
+    def refusals(self, pod: Pod) -> list[str]:
+        """Return a sentence for each group of the cluster's own autoscaler that is sure to add no node for a pod."""
+        return [describe(obstacle) for obstacle in obstacles(self._provisioner, pod) if obstacle.is_certain]
+
+    def _may_be_lost(self, pods: Iterable[PlannedPod]) -> Iterator[Diagnostic]:
+        """A template that names no zone, say, may start its node in the lost one."""
+        simulation, tried = self._simulation, set[tuple[WorkloadRef, str]]()
+        for pod in pods if self._outage.places and self._joined else ():
+            name = (pod.node or "").rpartition("/")[0]
+            if not (name and pod.is_subject) or (pod.workload, name) in tried:
+                continue
+            tried.add((pod.workload, name))
+            node, groups = simulation.engine.node(pod.node or ""), simulation.node_groups
+            others = [other for group in groups.groups if group.name == name for other in groups.nodes_of(group)]
+            if node and (need := self._outage.missing_label(node, others)):
+                problem = f"needs a new node of the group {name}, which may start with {need} and be lost too"
+                supply = f"the {need.key} of the group's new nodes, in its template"
+                yield Code.NEW_NODE_MAY_BE_LOST.saying(pod.workload, problem, supply=supply)
 
     def _observe(self) -> list[GroupState]:
         simulation = self._simulation

@@ -7,12 +7,18 @@ from berth.controlplane.state import has_custom_owner, owner_of
 from berth.model.diagnostics import Code
 from berth.model.node import CORDON, Node
 from berth.model.pod import Pod, is_daemon_or_static, is_ready
+from berth.model.workloads import WorkloadRef
+from berth.nodegroups.disruption import EMPTY, UNDERUTILIZED, allowed_at_once
 from berth.nodegroups.taints import may_be_protected, node_protection, pod_protection
 from berth.simulator.demand import Demand
+from berth.whatif.consequences import lasting_finalizer
+from berth.whatif.consolidation.risks import is_going
+from berth.whatif.control_plane_loss import runs_control_plane
+from berth.whatif.gaps import missing_volumes
 from berth.whatif.simulation import Simulation
 from berth.whatif.verdict import accept_argument
 
-_CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+_VIRTUAL = {("eks.amazonaws.com/compute-type", "fargate"), ("type", "virtual-kubelet")}
 
 
 def blockers(simulation: Simulation, plane: ControlPlane, demand: Demand) -> dict[str, str]:
@@ -24,7 +30,8 @@ def blockers(simulation: Simulation, plane: ControlPlane, demand: Demand) -> dic
         if row < 0 or node in found:
             continue
         stored = plane.store.get(Pod, pod.key) or pod
-        key = pod.namespace, pod.controller, tuple(pod.metadata.labels.items()), stored.status.phase, is_ready(stored)
+        state = stored.status.phase, is_ready(stored), stored.metadata.finalizers
+        key = pod.namespace, pod.controller, tuple(pod.metadata.labels.items()), state
         if key not in of_alike:
             of_alike[key] = _why_not_evicted(simulation, plane, stored)
         if reason := of_alike[key]:
@@ -49,8 +56,10 @@ def doubtful(demand: Demand) -> set[str]:
 
 
 def _of_node(simulation: Simulation, node: Node) -> Iterator[str]:
-    if any(label in node.metadata.labels for label in _CONTROL_PLANE):
+    if runs_control_plane(node):
         yield "it is a control plane node"
+    if not _VIRTUAL.isdisjoint(node.metadata.labels.items()):
+        yield "it is a virtual node, so there is no machine to remove"
     if annotation := node_protection(node):
         yield f"it has the annotation {annotation}"
     for pod in filter(may_be_protected, simulation.engine.pods_on(node.name)):
@@ -60,6 +69,14 @@ def _of_node(simulation: Simulation, node: Node) -> Iterator[str]:
         # Karpenter honours its annotation on DaemonSet pods too, and Cluster Autoscaler does not.
         if annotation.startswith("karpenter.sh/") or not is_daemon_or_static(pod):
             yield f"pod {pod.key} has the annotation {annotation}: {pod.metadata.annotations[annotation]}"
+    if (group := simulation.node_groups.group_of(node)) and group.pool and not is_going(node):
+        reason = EMPTY if all(map(is_daemon_or_static, simulation.engine.pods_on(node.name))) else UNDERUTILIZED
+        budget = Code.NODE_POOL_BUDGET.finding("", about=WorkloadRef.of(group.pool))
+        if not (allowed_at_once(group.pool, reason, 1) or simulation.accepts(budget)):
+            yield (
+                f"a disruption budget of {group} allows no {reason} node to go; "
+                f"raise it, or give --accept {accept_argument(budget)}"
+            )
 
 
 def _why_not_evicted(simulation: Simulation, plane: ControlPlane, pod: Pod) -> str | None:
@@ -70,4 +87,9 @@ def _why_not_evicted(simulation: Simulation, plane: ControlPlane, pod: Pod) -> s
         return f"cannot be evicted: {refusal.reason}"
     if has_custom_owner(pod) and not simulation.accepts(doubt := Code.UNKNOWN_OWNER.finding("", about=owner)):
         return f"belongs to {owner}, which may not replace it; if it does, give --accept {accept_argument(doubt)}"
+    workload, name = simulation.scenario.workload_of(pod), lasting_finalizer(pod)
+    if name and not simulation.accepts(doubt := Code.POD_FINALIZER.finding("", about=workload)):
+        return f"has the finalizer {name}; if a controller removes it, give --accept {accept_argument(doubt)}"
+    if gap := next(missing_volumes(simulation.scenario, {workload: pod}), None):
+        return f"has volumes that Berth has not read (supply: {gap.supply})"
     return None

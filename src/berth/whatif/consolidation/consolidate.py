@@ -26,12 +26,14 @@ from berth.whatif.consolidation.offers import Offers
 from berth.whatif.consolidation.proposals import Proposals, Step
 from berth.whatif.consolidation.replay import Proof, Refusal, Replay
 from berth.whatif.consolidation.result import Addition, Consolidation, Cost, KeptNode
+from berth.whatif.consolidation.risks import is_going, risks
 from berth.whatif.consolidation.search import Search
 from berth.whatif.consolidation.waste import waste
 from berth.whatif.inputs import Source
 from berth.whatif.simulation import Simulation
 
 _NODES_PER_COMMAND = 50
+_AKS_MODE = "kubernetes.azure.com/mode"
 
 
 class _OutOfTime(Exception):
@@ -120,10 +122,14 @@ class _Consolidator:
     def _minimums(self, demand: Demand) -> list[Minimum]:
         minimums = []
         for group in self._simulation.node_groups.groups:
-            if least := group.limits.min_nodes:
+            members = [name for name in self._members.get(group.name, ()) if not is_going(self._nodes[name])]
+            least, why = group.limits.min_nodes, f"its minimum in {group.source}"
+            if not least and any(self._nodes[name].metadata.labels.get(_AKS_MODE) == "system" for name in members):
+                least, why = 1, "as a system pool of AKS"
+            if least:
                 offers = (name for name, offer in self._offers.by_name.items() if offer.group is group)
-                reason = f"{group} must keep at least {counted(least, 'node')}, its minimum in {group.source}"
-                minimums.append(Minimum({*self._members.get(group.name, ()), *offers}, least, reason))
+                reason = f"{group} must keep at least {counted(least, 'node')}, {why}"
+                minimums.append(Minimum({*members, *offers}, least, reason))
         return [*minimums, Minimum(demand.row, 1, "it is the cluster's last node")]
 
     def _values(self) -> dict[str, float]:
@@ -168,8 +174,13 @@ class _Consolidator:
         cost = self._cost(plan, self._prices) if self._prices else None
         # With nothing to apply and nothing to drain, no pod is in question, not even one that is Pending.
         asked = bool(plan.remove) or simulation.scenario.is_change
+        nodes = self._nodes | {new.node.name: new.node for alike in self._new_nodes(plan).values() for new in alike}
         judgement = simulation.judge(
-            (*(proof.diagnostics if asked else ()), *self._findings(plan, unpriced)),
+            (
+                *(proof.diagnostics if asked else ()),
+                *self._findings(plan, unpriced),
+                *risks(simulation, nodes, remove, proof.moves),
+            ),
             {workload.object for workload in self._stuck},
             needs_nodes=True,
         )
@@ -236,6 +247,10 @@ class _Consolidator:
             what = f"the instance type {kind}" if kind else "a node without an instance type label"
             problem = f"there is no price for {what}, so the costs leave out {some(names)}"
             yield Code.NO_PRICE.finding(problem, at=self._prices.file if self._prices else "")
+        prices = self._prices
+        if prices and (spot := [name for name, node in self._nodes.items() if prices.lacks_spot_price(node)]):
+            problem = f"there is no spot price for {some(spot)}, so the costs and the saving may be too high"
+            yield Code.NO_SPOT_PRICE.finding(problem, at=prices.file)
         for gang, pods in by_gang(pod for name in plan.remove for pod in self._simulation.engine.pods_on(name)).items():
             problem = f"the plan evicts {some([pod.name for pod in pods])} of the gang {gang}"
             about = self._simulation.scenario.workload_of(pods[0])

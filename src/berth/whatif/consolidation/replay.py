@@ -18,11 +18,14 @@ from berth.simulator import NodeTemplate
 from berth.whatif.consequences import consequences
 from berth.whatif.consolidation.needs import lacks_headroom
 from berth.whatif.doubts import about_subject
+from berth.whatif.idle_pods import may_not_start
+from berth.whatif.other_architecture import other_architecture
 from berth.whatif.outage import Outage
 from berth.whatif.outcome import PlannedPod
 from berth.whatif.plan import Run, carried_out
 from berth.whatif.simulation import Simulation
 from berth.whatif.usage import SHOWN_RESOURCES, NodeUsage, node_usage
+from berth.whatif.verdict import accept_argument
 
 _MOST_SEEDS = 16
 _FEWEST_SEEDS = 2
@@ -126,6 +129,7 @@ class Replay:
             with carried_out(self._simulation, nodes, {}, outage, seed, added=added) as run:
                 self.spent += run.cluster.cost + run.autoscaling.cost + len(nodes) + _DECISIONS_PER_RUN
                 faults = list(self._faults(run, nodes.keys())) or list(self._lacking_headroom(nodes.keys(), added))
+                faults = faults or list(self._may_not_start(run))
                 if seed == 0 and not faults:
                     proof = self.proof(run)
                     faults = list(self._left_to_chance(run, proof))
@@ -166,6 +170,22 @@ class Replay:
             (pod.origin, messages[pod.workload]) for pod in run.outcome.pods if pod.origin and pod.workload in messages
         )
 
+    def _may_not_start(self, run: Run) -> Iterator[_Fault]:
+        """A pod that is scheduled to another operating system or architecture may never run there."""
+        simulation, outcome = self._simulation, run.outcome
+        doubts = (
+            *may_not_start(simulation.scenario, outcome),
+            *other_architecture(simulation.scenario, simulation.engine, outcome),
+        )
+        reasons = {
+            doubt.object: f"{doubt.message}; supply {doubt.supply}, or give --accept {accept_argument(doubt)}"
+            for doubt in doubts
+            if not simulation.accepts(doubt)
+        }
+        for pod in outcome.pods if reasons else ():
+            if pod.origin and pod.workload in reasons:
+                yield pod.origin, reasons[pod.workload]
+
     def _faults(self, run: Run, drained: Set[str]) -> Iterator[_Fault]:
         cluster, outcome = run.cluster, run.outcome
         unschedulable = {pod.key for pod in outcome.unschedulable}
@@ -174,7 +194,10 @@ class Replay:
             if pod.node is None:
                 yield pod.origin, _stranded(pod, is_unschedulable=_key(pod) in unschedulable)
             elif pod.node in drained and pod.origin:
-                yield pod.origin, f"pod {_key(pod)} tolerates a cordon, so it would be put on a node that is to go"
+                yield (
+                    pod.origin,
+                    f"pod {_key(pod)} tolerates a cordon or names a node, so it gets one that is to go",
+                )
             elif "/" in pod.node and pod.origin:
                 group = pod.node.rpartition("/")[0]
                 yield pod.origin, f"its room is needed: the node group {group} would add a node for pod {_key(pod)}"

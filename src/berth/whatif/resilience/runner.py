@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from berth.base.text import some
 from berth.controlplane.budgets import DisruptionController
 from berth.controlplane.state import Store
 from berth.model.diagnostics import Code, Diagnostic
@@ -9,6 +10,7 @@ from berth.model.node import CORDON, Node, untolerated
 from berth.model.pod import is_daemon_or_static
 from berth.model.workloads import WorkloadRef
 from berth.whatif.consequences import consequences
+from berth.whatif.control_plane_loss import control_plane_lost
 from berth.whatif.doubts import about_subject
 from berth.whatif.losses import Harm
 from berth.whatif.plan import Run
@@ -59,6 +61,8 @@ class ScenarioRunner:
                 if (loss.workload, False) in self._seen:
                     self._sure.learn(run, loss.workload, loss.replicas)
         self.losses.append((domain, scenario))
+        relies = any(loss.recovered and not loss.surviving for loss in scenario.workloads)
+        self._keep(control_plane_lost(self._scenario.nodes, domain.nodes, str(scenario), matters=relies))
         cluster = run.cluster
         if cluster.cost and not all(loss.surviving for loss in scenario.workloads):
             self._close.append((domain, scenario, cluster.cost + run.autoscaling.cost))
@@ -121,6 +125,9 @@ class ScenarioRunner:
         self._keep(consequences(scenario, cluster, outcome, ()))
         stranded = [pod for pod in outcome.unschedulable if scenario.workload_of(pod) in down]
         self._keep(run.autoscaling.findings(outcome.pods, stranded))
+        for name, pod in {scenario.workload_of(pod): pod for pod in stranded}.items():
+            if name in samples and (refusals := run.autoscaling.refusals(pod)):
+                self._keep([Code.NO_NEW_NODE.finding(some(refusals, separator="; "), about=name)])
 
     def _keep(self, findings: Iterable[Diagnostic]) -> None:
         """Keep one finding of each code for each workload, though its words may differ by scenario."""
