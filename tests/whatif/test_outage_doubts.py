@@ -44,6 +44,11 @@ def test_no_pod_comes_back_without_a_control_plane(masters, verdict):
     assert berth.plan(simulation, lose=f"{ZONE}=a").verdict == verdict
 
 
+def test_a_lone_control_plane_node_that_runs_workloads():
+    cluster = node("a"), node("b"), node("c"), node("z", labels={ROLE: ""}), *running("web", "az")
+    assert levels(berth.resilience(simulate(*cluster), by="node"), "control-plane-lost") == {"note"}
+
+
 def test_a_survivor_needs_no_control_plane():
     cluster = *control_plane("a"), node("a1", zone="a"), node("b1", zone="b"), *running("web", ["a1", "b1"])
     result = berth.resilience(simulate(*cluster), by="zone")

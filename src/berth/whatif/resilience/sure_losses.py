@@ -10,6 +10,7 @@ from berth.model.pod import Pod, is_daemon_or_static, is_ready, is_static
 from berth.model.workloads import WorkloadRef
 from berth.simulator.cluster import OUTAGE_TAINTS, unreachable
 from berth.simulator.spare_nodes import SpareNodes
+from berth.whatif.control_plane_loss import runs_control_plane
 from berth.whatif.idle_pods import is_unusual
 from berth.whatif.losses import WorkloadLoss, workload_loss, worst_first
 from berth.whatif.plan import Run
@@ -48,7 +49,7 @@ class SureLosses:
     def of(self, node: Node) -> tuple[WorkloadLoss, ...] | None:
         """Return what a run would, or None if it takes a run to say."""
         pods, lost_node = self._scenario.cluster.state.pods_on(node.name), unreachable(node)
-        if not self._api.is_reachable(node.name) or any(pod.terminating for pod in pods):
+        if runs_control_plane(node) or not self._api.is_reachable(node.name) or any(pod.terminating for pod in pods):
             return None
         lost: dict[WorkloadRef, list[Pod]] = {}
         for pod in (pod for pod in pods if not is_static(pod)):
