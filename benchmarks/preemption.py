@@ -1,6 +1,7 @@
 """The preemption race of `make bench-scheduler`: its objects, and the writes that a bare client makes."""
 
 from berth.model.pod import Pod
+from berth.scheduler.binding import check_bind
 from tests.support.objects import pod
 
 PODS_PER_NODE = 4
@@ -28,7 +29,8 @@ def pods(nodes, backlog):
 
 
 async def writes(bare, preemptor, node):
-    """Make the writes and the events of one preemption."""
+    """Make the writes and the events of one preemption, with the dry run of the bind that Berth makes first."""
+    await check_bind(bare.client, preemptor, node)
     await bare.set_status(preemptor.name, {"type": "PodScheduled", "status": "False"}, nominatedNodeName=node)
     await bare.event(preemptor.name, "FailedScheduling", "no node is available")
     for victim in (f"old-{node.removeprefix('node-')}-{n}" for n in range(VICTIMS)):

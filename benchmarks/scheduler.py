@@ -8,6 +8,7 @@ make bench-scheduler ARGS="mixed --runs 1 --keep DIR"  one run, keeping the etcd
 """
 
 import argparse
+import math
 import statistics
 import sys
 import tempfile
@@ -122,6 +123,8 @@ class Workload:
     """What the bare client does for one pod."""
     controllers: tuple[str, ...] = ()
     unschedulable_per_node: int = 0
+    has_steady_rate: bool = True
+    """Whether kube-scheduler binds from the start, so that a run can be cut short. It preempts for all pods first."""
 
 
 WORKLOADS = {
@@ -143,7 +146,7 @@ WORKLOADS = {
         BareClient.bind_with_volume,
         ("persistentvolume-binder",),
     ),
-    "preemption": Workload("preemption on full nodes", 5, preemptors, 0.4, preemption.writes),
+    "preemption": Workload("preemption on full nodes", 5, preemptors, 0.4, preemption.writes, has_steady_rate=False),
 }
 
 
@@ -186,7 +189,8 @@ async def rate_row(folder, name, options):
     if workload.writes and BARE in options.against:
         contenders[BARE] = lambda: bare_race(seed, workload.writes, **common)
     if workload.target and PEER in options.against:
-        contenders[PEER] = lambda: race(seed, start_kube_scheduler, backlog, limit=options.seconds, **common)
+        limit = options.seconds if workload.has_steady_rate else math.inf
+        contenders[PEER] = lambda: race(seed, start_kube_scheduler, backlog, limit=limit, **common)
     results = await take_turns(name, contenders, options.runs)
 
     def median(who, field="pods_per_second"):
