@@ -6,14 +6,16 @@ make bench-gangs ARGS=--in-process  only the decisions
 
 import argparse
 import asyncio
+import statistics
 import sys
 import tempfile
 import time
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import print_table
-from benchmarks.race import extend, race, start_berth
+from benchmarks.race import extend, race, start_berth, summary, take_turns
 from berth.engine import Engine
 from berth.model.gangs import GANG, gang_of
 from berth.model.node import Node
@@ -57,27 +59,27 @@ def decisions(count):
 
 async def each_gang_is_in_one_rack(_, pods):
     racks = defaultdict(set)
-    for each in pods:
-        if gang := each["metadata"].get("labels", {}).get(GANG):
-            racks[gang].add(int(each["spec"]["nodeName"].removeprefix("node-")) % RACKS)
-    assert all(len(each) == 1 for each in racks.values())
+    for member in pods:
+        if gang := member["metadata"].get("labels", {}).get(GANG):
+            racks[gang].add(int(member["spec"]["nodeName"].removeprefix("node-")) % RACKS)
+    assert all(len(used) == 1 for used in racks.values())
 
 
-async def rates(count, backlog):
+async def rates(count, backlog, runs):
     backlogs = {
         "plain pods": [pod(f"new-{i}", **SMALL) for i in range(backlog)],
         "gangs of 4 within a rack": [
             p for i in range(backlog // 4) for p in members(f"g{i}", 4, required=RACK, **SMALL)
         ],
     }
-    results = {}
+    contenders = {}
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         await extend(folder / "nothing", folder / "nodes", Node, nodes(count))
         for title, pods in backlogs.items():
             await extend(folder / "nodes", folder / title, Pod, running(count) + pods)
-            results[title] = await race(folder / title, start_berth, len(pods), 0, each_gang_is_in_one_rack)
-    return results
+            contenders[title] = partial(race, folder / title, start_berth, len(pods), 0, each_gang_is_in_one_rack)
+        return await take_turns("gangs", contenders, runs)
 
 
 def main(options):
@@ -86,11 +88,13 @@ def main(options):
     print_table(f"One gang of {options.nodes // 5:,} on {options.nodes:,} nodes", ("gang", "processor ms"), rows)
     met = max(seconds for title, seconds in times.items() if title != "by preemption") < 1
     if not options.in_process:
-        results = asyncio.run(rates(options.nodes, options.backlog))
-        plain, gangs = (each.pods_per_second for each in results.values())
+        results = asyncio.run(rates(options.nodes, options.backlog, options.runs))
+        speeds = {title: [run.pods_per_second for run in runs] for title, runs in results.items()}
+        costs = {title: [run.cpu_milliseconds_per_pod for run in runs] for title, runs in results.items()}
+        plain, gangs = map(statistics.median, speeds.values())
         rows = [
-            (title, round(each.pods_per_second), each.pods_per_second / plain, each.cpu_milliseconds_per_pod)
-            for title, each in results.items()
+            (title, summary(runs), statistics.median(runs) / plain, statistics.median(costs[title]))
+            for title, runs in speeds.items()
         ]
         header = "backlog", "pods/s", "ratio (target 0.8)", "processor ms a pod"
         print_table(f"{options.nodes:,} nodes and a backlog of {options.backlog:,} pods", header, rows)
@@ -102,5 +106,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--backlog", type=int, default=4000)
+    parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--in-process", action="store_true")
     sys.exit(main(parser.parse_args()))

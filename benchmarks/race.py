@@ -4,7 +4,9 @@ import asyncio
 import math
 import shutil
 import statistics
+import sys
 import time
+from collections import defaultdict
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -173,6 +175,24 @@ async def latencies(seed, start, documents, rate):
                 group.create_task(create(document))
         await soon(lambda: min(len(waits), len(done)) >= len(documents), plane)
     return statistics.median(waits), statistics.quantiles(waits, n=100, method="inclusive")[-1]
+
+
+async def take_turns(name, contenders, runs):
+    """Return each contender's results. They take turns, so that a change in the machine's speed affects all alike."""
+    results = defaultdict(list)
+    for _ in range(runs):
+        for who, run in contenders.items():
+            results[who].append(await run())
+            print(f"{name}, {who}: {results[who][-1]}", file=sys.stderr, flush=True)
+    return results
+
+
+def summary(values):
+    """Return the median and the range."""
+    if not values:
+        return ""
+    form = ",.0f" if min(values) >= 20 else ".1f"
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def other_cpu_seconds(plane):

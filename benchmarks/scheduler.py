@@ -21,7 +21,7 @@ import uvloop
 from benchmarks import preemption
 from benchmarks.bare_client import BareClient
 from benchmarks.harness import print_table
-from benchmarks.race import bare_race, extend, latencies, race, start_berth, start_kube_scheduler
+from benchmarks.race import bare_race, extend, latencies, race, start_berth, start_kube_scheduler, summary, take_turns
 from berth.model.admission import PriorityClass
 from berth.model.labels import HOSTNAME, ZONE
 from berth.model.node import Node
@@ -159,24 +159,6 @@ async def seed_with(folder, name, objects, nodes):
         if not seed.exists():
             await extend(before, seed, kind, of_kind)
     return seed
-
-
-def summary(values):
-    """Return the median and the range."""
-    if not values:
-        return ""
-    form = ",.0f" if min(values) >= 20 else ".1f"
-    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
-
-
-async def take_turns(name, contenders, runs):
-    """Return each contender's results. They take turns, so that a change in the machine's speed affects all alike."""
-    results = {"Berth": [], PEER: [], BARE: []}
-    for _ in range(runs):
-        for who, run in contenders.items():
-            results[who].append(await run())
-            print(f"{name}, {who}: {results[who][-1]}", file=sys.stderr, flush=True)
-    return results
 
 
 async def rate_row(folder, name, options):
