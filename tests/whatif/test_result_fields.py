@@ -13,6 +13,7 @@ from tests.release.test_json import GROUP
 from tests.release.test_json import berth as run_command
 from tests.support import devices
 from tests.support.objects import deployment, job, node, pod
+from tests.whatif import on_call
 from tests.whatif.questions import disruption_budget, running, served, simulate, write
 from tests.whatif.test_provisioning import full, pool
 
@@ -48,6 +49,7 @@ def questions(groups):
         yield "plan", documents, {}, {}
         yield "explain", documents, {}, {}
     yield "explain", [*full(), pool(), pod("new", cpu=3)], {}, {}
+    yield "explain", on_call.forty_pending(), {}, {}
     yield "plan", CASES["budget"], {}, {"drain": "a"}
     yield "plan", [*NODES, deployment("new", cpu=6)], {"nodegroups": groups}, {}
     yield "plan", [pod("with-no-nodes-yet", cpu=1)], {"nodegroups": groups}, {}

@@ -1,6 +1,10 @@
 """Small helpers for text that people read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_LISTS_ARE_WHOLE = ContextVar("lists_are_whole", default=False)
 
 
 def printable(text: str, *, multiline: bool = False) -> str:
@@ -20,4 +24,16 @@ def counted(number: int, noun: str) -> str:
 
 def some(names: Sequence[str], most: int = 3, separator: str = ", ") -> str:
     """List the first few names and count the rest, as in `a, b, c and 4,997 more`."""
+    if _LISTS_ARE_WHOLE.get():
+        return separator.join(names)
     return separator.join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+@contextmanager
+def whole_lists(wanted: bool) -> Iterator[None]:
+    """If `wanted`, have `some` list every name until the block ends."""
+    token = _LISTS_ARE_WHOLE.set(wanted)
+    try:
+        yield
+    finally:
+        _LISTS_ARE_WHOLE.reset(token)

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from berth.cli import completion
 from berth.cli.flags import new_app, with_flags
 from berth.cli.questions import PlacementFlags, QuestionFlags, answer, simulating
 
@@ -17,7 +18,12 @@ def capacity(
     placement: PlacementFlags,
     limit: Annotated[int, typer.Option(metavar="N", min=1, help="Stop counting at this many replicas.")] = 100_000,
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[KIND/NAME]...", help="Default: each workload in the manifests.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[KIND/NAME | KIND NAME]...",
+            autocompletion=completion.workloads,
+            help="Default: each workload in the manifests.",
+        ),
     ] = None,
 ) -> None:
     """Say how many more replicas of a workload fit, and what runs out first.
@@ -33,6 +39,6 @@ def capacity(
         question,
         simulation,
         result,
-        report=lambda: capacity_report(result),
+        report=lambda: capacity_report(result, wide=question.wide),
         document=lambda: capacity_document(result),
     )

@@ -43,7 +43,7 @@ def consolidate(
         question,
         simulation,
         result,
-        report=lambda: consolidation_report(result),
+        report=lambda: consolidation_report(result, wide=question.wide),
         document=lambda: consolidation_document(result),
     )
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from berth.cli import completion
 from berth.cli.flags import new_app, with_flags
 from berth.cli.questions import NodeGroupsFlag, PlacementFlags, QuestionFlags, answer, simulating
 
@@ -17,10 +18,15 @@ def explain(
     placement: PlacementFlags,
     nodegroups: NodeGroupsFlag = None,
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[POD | KIND/NAME]...", help="Default: every unplaced pod.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[POD | KIND/NAME | KIND NAME]...",
+            autocompletion=completion.workloads,
+            help="Default: a table of every Pending pod, by cause.",
+        ),
     ] = None,
 ) -> None:
-    """Say why a pod is Pending: every rule that fails on each node, and what would fix it.
+    """Say why pods are Pending, and what would fix it. Name one to see every rule that fails on each node.
 
     Exits with 0 if the pods fit, 1 if one doesn't, 2 on bad input, and 3 if Berth cannot tell.
     """
@@ -33,6 +39,6 @@ def explain(
         question,
         simulation,
         result,
-        report=lambda: explanation_report(result),
+        report=lambda: explanation_report(result, wide=question.wide),
         document=lambda: explanation_document(result),
     )

@@ -12,6 +12,7 @@ from typer.models import OptionInfo
 from berth.base.errors import InputError
 from berth.cli.printing import tell
 from berth.model.duration import seconds
+from berth.model.identity import Identity
 from berth.model.versions import VersionOptions
 
 if TYPE_CHECKING:
@@ -83,6 +84,27 @@ class ClusterFlags:
                 return await work(client)
 
         return asyncio.run(connected())
+
+
+@dataclasses.dataclass(frozen=True)
+class IdentityFlags:
+    """Whom to impersonate while reading a cluster."""
+
+    as_user: Annotated[
+        str | None, typer.Option("--as", metavar="USER", help="Read the cluster as this user or ServiceAccount.")
+    ] = None
+    as_group: Annotated[
+        list[str] | None, typer.Option(metavar="GROUP", help="A group of the user in --as. Repeatable.")
+    ] = None
+    as_uid: Annotated[str | None, typer.Option(metavar="UID", help="The UID of the user in --as.")] = None
+
+    def identity(self) -> Identity | None:
+        return Identity.of(self.as_user, self.as_group, self.as_uid)
+
+
+RecursiveFlag = Annotated[
+    bool, typer.Option("-R", "--recursive", help="Accepted as in kubectl. A folder's subfolders are always read.")
+]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
-from berth.cli.printing import tell, warn
+from berth.base.text import whole_lists
+from berth.cli.printing import tell, until_closed, warn
 
 if TYPE_CHECKING:
     from berth.report.blocks import Document, Report
@@ -46,18 +47,21 @@ class Answer:
         }
 
 
-def print_answer(answer: Answer, output: Output) -> None:
+def print_answer(answer: Answer, output: Output, *, show_all: bool) -> None:
     """Print the answer. With a format for a file or a program, what was read and the warnings go to standard error."""
     if output in (Output.table, Output.wide):
         from berth.report.terminal import print_report
 
-        print_report(answer.report(), answer.simulation.scenario.sources)
+        with whole_lists(show_all), until_closed(sys.stdout):
+            sources = answer.simulation.scenario.sources
+            print_report(answer.report(), sources, wide=output is Output.wide, show_all=show_all)
         return
     tell(f"Read {'; '.join(answer.simulation.scenario.sources)}")
     tell(f"Rules of {answer.simulation.scenario.rules}")
     for warning in answer.result.warnings:
         warn(warning)
-    sys.stdout.buffer.writelines(_FORMATS[output](answer))
+    with until_closed(sys.stdout):
+        sys.stdout.buffer.writelines(_FORMATS[output](answer))
 
 
 def _json(answer: Answer) -> Iterable[bytes]:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from berth.cli import completion
 from berth.cli.flags import duration_option, new_app, with_flags
 from berth.cli.outputs import Output
 from berth.cli.questions import NodeGroupsFlag, PlacementFlags, QuestionFlags, answer, simulating
@@ -59,11 +60,19 @@ def plan(
     nodegroups: NodeGroupsFlag = None,
     drain: Annotated[
         list[str] | None,
-        typer.Option(metavar="NODE", help="Simulate draining this node, or those of a label selector. Repeatable."),
+        typer.Option(
+            metavar="NODE",
+            autocompletion=completion.nodes,
+            help="Simulate draining this node, or those of a label selector. Repeatable.",
+        ),
     ] = None,
     lose: Annotated[
         list[str] | None,
-        typer.Option(metavar="SELECTOR", help="Simulate an outage of the nodes with these labels. Repeatable."),
+        typer.Option(
+            metavar="SELECTOR",
+            autocompletion=completion.nodes,
+            help="Simulate an outage of the nodes with these labels, or of this node or zone. Repeatable.",
+        ),
     ] = None,
 ) -> None:
     """Say where each new or pending pod will be scheduled, or why it cannot be.
@@ -72,14 +81,20 @@ def plan(
     """
     from berth.report.plan import plan_document, plan_report
     from berth.whatif.plan import plan
+    from berth.whatif.scope import Scope
 
     with simulating(question, placement, nodegroups) as simulation:
+        # A plan is of the whole change. The selector chooses what is shown, and -n only where the manifests go.
+        scope = Scope(selector=simulation.scope.selector)
+        selected = scope.workloads(simulation.scenario) if scope else None
         given = {name: value for name, value in asdict(upgrade).items() if value is not None}
         result = plan(simulation, drain=drain or (), lose=lose or (), **given)
     answer(
         question,
         simulation,
         result,
-        report=lambda: plan_report(result, for_page=question.output is Output.html),
-        document=lambda: plan_document(result),
+        report=lambda: plan_report(
+            result, for_page=question.output is Output.html, wide=question.wide, selected=selected
+        ),
+        document=lambda: plan_document(result, selected),
     )

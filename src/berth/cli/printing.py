@@ -1,12 +1,15 @@
 """Prints the answers, warnings and errors of commands."""
 
 import enum
+import os
 import sys
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, TextIO
 
 import typer
 
+from berth.base.errors import InputError
 from berth.base.text import printable
 
 
@@ -37,7 +40,8 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 def tell(text: str) -> None:
     """Print a message on standard error, which keeps it apart from the answer."""
-    print(printable(text), file=sys.stderr, flush=True)
+    with until_closed(sys.stderr):
+        print(printable(text), file=sys.stderr)
 
 
 def warn(text: str) -> None:
@@ -47,4 +51,20 @@ def warn(text: str) -> None:
 
 def complain(text: str) -> None:
     """Print an error on standard error."""
-    print(f"error: {printable(text, multiline=True)}", file=sys.stderr)
+    with until_closed(sys.stderr):
+        print(f"error: {printable(text, multiline=True)}", file=sys.stderr)
+
+
+@contextmanager
+def until_closed(stream: TextIO, *, status: int | None = None) -> Iterator[None]:
+    """Stop writing, with no message, when the reader has gone, as `head` does. Then exit if a `status` is given."""
+    try:
+        yield
+        stream.flush()
+    except OSError as error:
+        # Python flushes the stream again at exit, and a failure there would change the exit status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if not isinstance(error, BrokenPipeError) and stream is sys.stdout:
+            raise InputError(error.strerror or "cannot be written", file="standard output") from None
+        if status is not None:
+            raise typer.Exit(status) from None

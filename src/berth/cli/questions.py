@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from berth.cli.flags import ClusterFlags, VersionFlags, duration_option
+from berth.base.errors import located
+from berth.cli import completion
+from berth.cli.flags import ClusterFlags, IdentityFlags, RecursiveFlag, VersionFlags, duration_option
 from berth.cli.outputs import Answer, Output, print_answer
 from berth.cli.progress import progress_bar
 from berth.cli.registry_flags import RegistryFlags
@@ -46,6 +48,7 @@ class QuestionFlags:
             help="A cluster dump or manifests: a file, a folder, an archive, or - for standard input. Repeatable.",
         ),
     ] = None
+    recursive: RecursiveFlag = False
     kustomize: Annotated[
         list[str] | None,
         typer.Option("-k", "--kustomize", metavar="FOLDER", help="A kustomization to render and apply. Repeatable."),
@@ -58,11 +61,32 @@ class QuestionFlags:
     ] = None
     namespace: Annotated[
         str | None,
-        typer.Option("-n", "--namespace", metavar="NAME", help="The namespace for names and manifests that have none."),
+        typer.Option(
+            "-n",
+            "--namespace",
+            metavar="NAME",
+            autocompletion=completion.namespaces,
+            help="The namespace for names and manifests that have none. Narrows explain, resilience and arch audit.",
+        ),
+    ] = None
+    all_namespaces: Annotated[
+        bool, typer.Option("-A", "--all-namespaces", help="Ask about every namespace, even with -n.")
+    ] = False
+    selector: Annotated[
+        str | None,
+        typer.Option(
+            "-l",
+            "--selector",
+            metavar="SELECTOR",
+            help="Only the pods and workloads with these labels, or for consolidate the nodes. All others still count.",
+        ),
     ] = None
     output: Annotated[
         Output, typer.Option("-o", "--output", help="The output format. html is one self-contained page.")
     ] = Output.table
+    show_all: Annotated[
+        bool, typer.Option("--show-all", help="Print long lists and details in full, rather than a summary.")
+    ] = False
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on any warning.")] = False
     accept: Annotated[
         list[str] | None,
@@ -77,8 +101,13 @@ class QuestionFlags:
         bool, typer.Option("--offline", help="Never read a cluster, even if the files hold no Node.")
     ] = False
     cluster: ClusterFlags
+    impersonation: IdentityFlags
     version: VersionFlags
     registry: RegistryFlags
+
+    @property
+    def wide(self) -> bool:
+        return self.output is Output.wide
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +144,7 @@ def simulating(
     """Read the inputs and yield the simulation. A terminal shows progress until the block ends."""
     from berth.engine import Engine
     from berth.manifests.scheduler_config import read_config_file
+    from berth.model.selector_syntax import parse_selector
     from berth.nodegroups.instance_types import read_instance_types
     from berth.whatif.inputs import load
     from berth.whatif.newer import with_config
@@ -124,6 +154,8 @@ def simulating(
 
     # Garbage collection would double the time on a large cluster, and this short process makes few reference cycles.
     gc.disable()
+    with located(field="--selector"):
+        parse_selector(flags.selector or "")  # Before a large cluster is read.
     policy = Policy(flags.accept or (), strict=flags.strict)
     versions, config = flags.version.options(), read_config_file(placement.scheduler_config)
     groups = read_node_groups(nodegroups)
@@ -135,6 +167,7 @@ def simulating(
             namespace=flags.namespace,
             kubeconfig=flags.cluster.kubeconfig,
             context=flags.cluster.context,
+            identity=flags.impersonation.identity(),
             offline=flags.offline,
             may_grow=bool(groups or types),
             delete=flags.delete or (),
@@ -152,6 +185,8 @@ def simulating(
             scenario,
             engine,
             namespace=flags.namespace,
+            all_namespaces=flags.all_namespaces,
+            selector=flags.selector,
             groups=groups,
             instance_types=types,
             images=images,
@@ -169,6 +204,6 @@ def answer(
     report: Callable[[], "Report"],
     document: Callable[[], "Document"],
 ) -> None:
-    """Print the result in the chosen form, and exit with its status."""
-    print_answer(Answer(simulation, result, report, document), flags.output)
+    """Print the result in the chosen form, and exit with its status, even if the reader has closed the pipe."""
+    print_answer(Answer(simulation, result, report, document), flags.output, show_all=flags.show_all)
     raise typer.Exit(_EXIT_STATUSES[result.verdict])

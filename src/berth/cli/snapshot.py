@@ -10,8 +10,11 @@ import typer
 
 from berth.base.errors import InputError, accessing
 from berth.base.text import counted
-from berth.cli.flags import ClusterFlags, new_app, with_flags
-from berth.cli.printing import tell, warn
+from berth.cli.flags import ClusterFlags, IdentityFlags, RecursiveFlag, new_app, with_flags
+from berth.cli.printing import tell, until_closed, warn
+
+_EXIT_PIPE_CLOSED = 141
+"""What a shell reports for SIGPIPE. A snapshot that was cut short is no success."""
 
 app = new_app()
 
@@ -20,6 +23,7 @@ app = new_app()
 @with_flags()
 def snapshot(
     cluster: ClusterFlags,
+    impersonation: IdentityFlags,
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="FILE", help="Where to save it. Default: standard output.")
     ] = "-",
@@ -27,6 +31,10 @@ def snapshot(
         list[str] | None,
         typer.Option("--filename", "-f", metavar="PATH", help="Read this dump instead of the cluster. Repeatable."),
     ] = None,
+    recursive: RecursiveFlag = False,
+    all_namespaces: Annotated[
+        bool, typer.Option("-A", "--all-namespaces", help="Accepted as in kubectl. A snapshot always has them all.")
+    ] = False,
 ) -> None:
     """Save the parts of a cluster that scheduling depends on, for `berth plan -f`.
 
@@ -40,17 +48,19 @@ def snapshot(
     from berth.whatif.inputs import gather
     from berth.whatif.snapshot import snapshot_lines
 
-    if output in ("json", "yaml"):
+    if output in ("json", "yaml", "wide"):
         raise InputError(
             f"-o names a file, and a snapshot is always JSON; for a file called {output}, write ./{output}"
         )
-    inventory, sources, _ = gather(filename or (), kubeconfig=cluster.kubeconfig, context=cluster.context)
+    inventory, sources, _ = gather(
+        filename or (), kubeconfig=cluster.kubeconfig, context=cluster.context, identity=impersonation.identity()
+    )
     read = ", ".join(sources)
     taken_at = min((header.taken_at for header in inventory.snapshots.values()), default="") or timestamp()
     lines = snapshot_lines(inventory, cluster=read, taken_at=taken_at)
     if output == "-":
-        sys.stdout.buffer.writelines(lines)
-        sys.stdout.buffer.flush()
+        with until_closed(sys.stdout, status=_EXIT_PIPE_CLOSED):
+            sys.stdout.buffer.writelines(lines)
     else:
         _save(lines, Path(output))
     nodes, pods = counted(len(inventory.live[Node]), "node"), counted(len(inventory.live[Pod]), "pod")

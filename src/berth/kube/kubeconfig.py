@@ -14,6 +14,7 @@ from berth.formats.documents import parse_first_document
 from berth.kube.clock import Clock
 from berth.kube.credentials import Cluster, Credentials, User
 from berth.model.codec import convert
+from berth.model.identity import Identity
 from berth.model.meta import Model
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -32,7 +33,7 @@ class Connection:
     cluster: Cluster = field(repr=False)
     credentials: Credentials = field(repr=False)
     source: str
-    """`context NAME`, or `in-cluster`."""
+    """`context NAME`, or `in-cluster`, and who is impersonated."""
     namespace: str = "default"
     """The context's namespace, or the pod's own."""
 
@@ -65,7 +66,11 @@ class _Config(Model, frozen=True, rename="kebab"):
 
 
 def find_cluster(
-    kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None, *, clock: Clock = time.time
+    kubeconfig: str | os.PathLike[str] | None = None,
+    context: str | None = None,
+    *,
+    identity: Identity | None = None,
+    clock: Clock = time.time,
 ) -> Connection:
     """Return the connection that kubectl would use.
 
@@ -81,10 +86,10 @@ def find_cluster(
     configs = [_load(path) for path in paths]
     # A file that was asked for by name never falls back to the pod's cluster, since it may be meant for another one.
     if not (kubeconfig or context) and "KUBERNETES_SERVICE_HOST" in os.environ and all(map(_is_empty, configs)):
-        return _in_cluster(clock)
+        return _in_cluster(clock, identity)
     if not configs:
         raise NoCluster("no cluster to talk to: pass --kubeconfig, set KUBECONFIG, or run in a pod")
-    return _connect(configs, context, ", ".join(map(str, paths)), clock)
+    return _connect(configs, context, ", ".join(map(str, paths)), clock, identity)
 
 
 def from_kubeconfig_data(document: Any, context: str | None = None, *, origin: str = "kubeconfig") -> Connection:
@@ -118,14 +123,25 @@ def _is_empty(config: _Config) -> bool:
     return config == _Config()
 
 
-def _in_cluster(clock: Clock) -> Connection:
+def _in_cluster(clock: Clock, identity: Identity | None) -> Connection:
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     cluster = Cluster(
         server=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
         certificate_authority=str(SERVICE_ACCOUNT / "ca.crt"),
     )
-    user = User(token_file=str(SERVICE_ACCOUNT / "token"))
-    return Connection(cluster, Credentials(cluster, user, clock), "in-cluster", own_namespace() or "default")
+    user, whom = _impersonating(User(token_file=str(SERVICE_ACCOUNT / "token")), identity)
+    return Connection(cluster, Credentials(cluster, user, clock), f"in-cluster{whom}", own_namespace() or "default")
+
+
+def _impersonating(user: User, identity: Identity | None) -> tuple[User, str]:
+    """Return the user with the flags applied, and words that say so."""
+    if identity is None:
+        return user, ""
+    name = identity.user or user.as_user
+    if not name:
+        raise InputError("is needed for --as-group and --as-uid", field="--as")
+    user = replace(user, as_user=name, as_groups=identity.groups or user.as_groups, as_uid=identity.uid or user.as_uid)
+    return user, f", as {name}"
 
 
 def _convert(document: Any, origin: str) -> _Config:
@@ -175,7 +191,9 @@ def _with_absolute_paths(entry: _Entry, folder: Path) -> _Entry:
     )
 
 
-def _connect(configs: list[_Config], name: str | None, origin: str, clock: Clock) -> Connection:
+def _connect(
+    configs: list[_Config], name: str | None, origin: str, clock: Clock, identity: Identity | None = None
+) -> Connection:
     def find(section: str, wanted: str) -> _Entry:
         # The first file to define a name wins.
         for config in configs:
@@ -202,7 +220,10 @@ def _connect(configs: list[_Config], name: str | None, origin: str, clock: Clock
     if urlsplit(server).scheme == "http":
         user = User()  # Like kubectl, send no credentials in the clear.
     cluster = replace(cluster, server=server.rstrip("/"))
-    return Connection(cluster, Credentials(cluster, user, clock), f"context {name}", context.namespace or "default")
+    user, whom = _impersonating(user, identity)
+    return Connection(
+        cluster, Credentials(cluster, user, clock), f"context {name}{whom}", context.namespace or "default"
+    )
 
 
 def _is_http(url: str) -> bool:

@@ -58,7 +58,7 @@ def _in_files(path: str) -> Iterator[Deletion]:
 
 
 def _named(text: str) -> Deletion:
-    word, _, key = text.partition("/")
+    word, _, key = text.replace(" ", "/", 1).partition("/")
     word = word.lower().partition(".")[0]
     word = (kind_named(word) or _SHORT_NAMES.get(word, word)).lower()
     kind = next((kind for kind in KINDS if word in (kind.__name__.lower(), kind.PLURAL)), None)

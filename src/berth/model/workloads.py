@@ -14,11 +14,17 @@ class ReplicaSetSpec(Model, frozen=True):
     template: PodTemplate = PodTemplate()
 
 
+class ReplicaSetStatus(Model, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    """Empty unless its pods cannot be created or deleted."""
+
+
 class ReplicaSet(Object, frozen=True):
     API_VERSION = "apps/v1"
     PLURAL = "replicasets"
 
     spec: ReplicaSetSpec = ReplicaSetSpec()
+    status: ReplicaSetStatus = ReplicaSetStatus()
 
 
 class RollingUpdate(Model, frozen=True):

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from berth.base.text import counted, some
 from berth.model.quantity import format_amount
-from berth.report.blocks import Document, Line, Report, Section, Table, Tone
+from berth.report.blocks import Document, Line, Report, Section, Table, Tone, long_list
 from berth.report.findings import finding_lines, last_line, result_fields
 from berth.whatif.audit import Audit, AuditedWorkload, Portability
 
+_ROWS_SHOWN = 10
 _TONES: dict[Portability, Tone] = {
     Portability.HELD: "warning",
     Portability.UNKNOWN: "warning",
@@ -19,7 +20,7 @@ def audit_report(audit: Audit) -> Report:
     """Return the audit as a report for the terminal or the web page."""
     sections = []
     if faults := [line for audited in audit.workloads for line in _faults(audited, audit.target)]:
-        sections.append(Section("These would fail", faults, "bad"))
+        sections.append(Section("These would fail", list(long_list(([line] for line in faults), _ROWS_SHOWN)), "bad"))
     for portability, tone in _TONES.items():
         rows = [
             (
@@ -27,19 +28,26 @@ def audit_report(audit: Audit) -> Report:
                 _pods(audited),
                 *_amounts(audited.total_cpu, audited.total_memory),
                 _why(audited, audit.target),
+                ", ".join(audited.unreadable) or "-",
             )
             for audited in audit.workloads
             if audited.portability is portability
         ]
         if rows:
-            table = Table(("workload", "pods", "cpu", "memory", "why"), rows)
+            table = Table(
+                ("workload", "pods", "cpu", "memory", "why", "unreadable images"),
+                rows,
+                most=_ROWS_SHOWN,
+                noun="workload",
+                wide=["unreadable images"],
+            )
             sections.append(Section(f"{portability.capitalize()}: {counted(len(rows), 'workload')}", [table], tone))
     totals = [
         (str(name), f"{share.pods:,}", *_amounts(share.cpu, share.memory)) for name, share in audit.shares.items()
     ]
     sections.append(Section(f"Requests, for {audit.target}", [Table(("", "pods", "cpu", "memory"), totals)]))
     movable = sum(audited.portability is Portability.MOVABLE for audited in audit.workloads)
-    verdict = f"{movable:,} of {counted(len(audit.workloads), 'workload')} could move to {audit.target}."
+    verdict = f"{movable:,} of {counted(len(audit.workloads), 'workload')}{audit.scope} could move to {audit.target}."
     failing = any(workload.would_fail or workload.contradiction for workload in audit.workloads)
     if failing:
         verdict += " Fix the workloads that would fail before you add such nodes."

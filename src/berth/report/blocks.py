@@ -4,10 +4,12 @@ A report holds everything. Blocks say which parts are detail: a terminal counts 
 --show-all, while other formats may fold them.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, TypeVar, overload
 
+T = TypeVar("T")
 Tone = Literal["plain", "good", "warning", "bad", "quiet"]
 
 
@@ -20,6 +22,8 @@ class Line:
     indent: int = 0
     detail: bool = False
     """Whether this is the rest of a long list. Indented lines belong to the line above them."""
+    command: bool = False
+    """Whether it is meant to be copied into a shell, and so is never wrapped."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,3 +66,32 @@ class Report:
 
 Document = dict[str, Any]
 """A report as JSON."""
+
+
+class Lazy(Sequence[T]):
+    """Blocks that are slow to work out, and are therefore made when one is first read."""
+
+    def __init__(self, make: Callable[[], Iterable[T]]) -> None:
+        self._make = make
+
+    @cached_property
+    def _items(self) -> list[T]:
+        return list(self._make())
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    @overload
+    def __getitem__(self, index: int) -> T: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[T]: ...
+
+    def __getitem__(self, index: int | slice) -> T | Sequence[T]:
+        return self._items[index]
+
+
+def long_list(items: Iterable[Iterable[Line]], most: int) -> Iterator[Line]:
+    """Yield the lines of each item. Those of the items after the first `most` are detail."""
+    for position, lines in enumerate(items):
+        yield from (replace(line, detail=True) if position >= most else line for line in lines)

@@ -4,17 +4,25 @@ from collections.abc import Iterator
 
 from berth.base.text import counted, some
 from berth.model.quantity import format_amount
-from berth.report.blocks import Document, Line, Report, Section, Table
+from berth.report.blocks import Document, Line, Report, Section, Table, long_list
 from berth.report.findings import finding_lines, last_line, result_fields, stuck_documents, stuck_sections
 from berth.whatif.consolidation.result import Consolidation, Cost
 from berth.whatif.consolidation.waste import Waste
 
-_MOST_MOVES = 50
+_ROWS_SHOWN = 10
+_COMMANDS_SHOWN = 25
 
 
-def consolidation_report(result: Consolidation) -> Report:
-    """Return the result as a report for the terminal or the web page."""
-    sections = [*_waste(result), *_kept(result), *_moves(result), *_steps(result), _summary(result)]
+def consolidation_report(result: Consolidation, *, wide: bool = False) -> Report:
+    """Return the result as a report. `wide` adds a row for each node."""
+    sections = [
+        *_waste(result),
+        *_kept(result),
+        *([_nodes(result)] if wide else []),
+        *_moves(result),
+        *_steps(result),
+        _summary(result),
+    ]
     verdict = last_line(result, _verdict(result))
     return Report(verdict, [*sections, *stuck_sections(result.stuck)], finding_lines(result.findings))
 
@@ -85,7 +93,7 @@ def _waste(result: Consolidation) -> Iterator[Section]:
     if result.waste:
         header = "group", "nodes", "resource", "allocatable", "requested", "by daemonsets", "stranded"
         note = Line("Stranded room is free, but on a node where another resource has run out.", "quiet")
-        yield Section("Where the room is today", [Table(header, list(map(row, result.waste))), note])
+        yield Section("Where the room is today", [Table(header, list(map(row, result.waste)), most=_ROWS_SHOWN), note])
 
 
 def _kept(result: Consolidation) -> Iterator[Section]:
@@ -93,16 +101,30 @@ def _kept(result: Consolidation) -> Iterator[Section]:
     for kept in result.kept:
         nodes.setdefault(kept.reason, []).append(kept.node)
     if nodes:
-        by_count = sorted(nodes.items(), key=lambda item: len(item[1]))
-        lines = [Line(f"{some(names, 8)}: {reason}") for reason, names in by_count]
+        by_count = sorted(nodes.items(), key=lambda item: -len(item[1]))
+        lines = list(long_list(([Line(f"{some(names, 4)}: {reason}")] for reason, names in by_count), _ROWS_SHOWN))
         yield Section(f"Why the nodes that stay are needed ({len(result.kept):,})", lines)
+
+
+def _nodes(result: Consolidation) -> Section:
+    removed = set(result.remove)
+    rows = [
+        (
+            name,
+            node.zone or "-",
+            f"{node.fullness:.0%}",
+            "goes" if name in removed else f"{result.after.get(name, node).fullness:.0%}",
+        )
+        for name, node in sorted(result.before.items())
+    ]
+    return Section("How full each node is", [Table(("node", "zone", "before", "after"), rows)])
 
 
 def _moves(result: Consolidation) -> Iterator[Section]:
     if result.moves:
-        table = Table(("pod", "from", "to"), [(move.pod, move.from_, move.to) for move in result.moves[:_MOST_MOVES]])
-        more = f" `-o json` lists all {len(result.moves):,}." if len(result.moves) > _MOST_MOVES else ""
-        note = Line(f"The scheduler may choose other nodes.{more}", "quiet")
+        rows = [(move.pod, move.from_, move.to) for move in result.moves]
+        table = Table(("pod", "from", "to"), rows, most=_ROWS_SHOWN, noun="pod")
+        note = Line("The scheduler may choose other nodes.", "quiet")
         yield Section(f"Pods that move ({len(result.moves):,})", [table, note])
 
 
@@ -121,9 +143,10 @@ def _steps(result: Consolidation) -> Iterator[Section]:
         table = Table(("instance type", "count", "group", "zone", "called here"), rows)
         yield Section("Add these nodes first, and wait until they are Ready", [table])
     if result.commands:
-        last = Line("# Once no pod is Pending, remove the machines through their node group.", "quiet")
+        last = Line("# Once no pod is Pending, remove the machines through their node group.", "quiet", command=True)
         title = "Run, in this order" if result.fits else "Do not run these until the findings are resolved"
-        yield Section(title, [*map(Line, result.commands), last])
+        commands = long_list(([Line(text, command=True)] for text in result.commands), _COMMANDS_SHOWN)
+        yield Section(title, [*commands, last])
 
 
 def _summary(result: Consolidation) -> Section:

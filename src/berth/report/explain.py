@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from berth.base.text import counted, some
 from berth.engine import NodeVerdict
 from berth.model.diagnostics import Code
-from berth.report.blocks import Document, Line, Report, Section, Table
+from berth.report.blocks import Document, Lazy, Line, Report, Section, Table, Tone
 from berth.report.findings import finding_lines, last_line, refused_line, result_fields, stuck_documents, stuck_sections
-from berth.report.reasons import fix_document, fix_lines, pod_fields, reason_lines
+from berth.report.reasons import failure_lines, fix_document, pod_fields
+from berth.report.triage import cause_document, triage_table
 from berth.whatif.explain import ExplainedPod, Explanation
 
 _CASES_SHOWN = 10
@@ -24,29 +25,47 @@ _SHORT_NAMES = {
 }
 
 
-def explanation_report(explanation: Explanation) -> Report:
-    """Return the explanation as a report. Replicas with the same result share one section."""
+def explanation_report(explanation: Explanation, *, wide: bool = False) -> Report:
+    """Return the explanation as a report.
+
+    With no names it starts with the table of causes, and the sections on the workloads are detail if there are several.
+    Replicas with the same result share one section. `wide` adds a row for each pod.
+    """
     subject = [pod for pod in explanation.pods if pod.is_subject]
     cases: dict[object, list[ExplainedPod]] = {}
     for pod in sorted(subject, key=lambda pod: pod.fits):
         cases.setdefault((pod.workload, pod.message, pod.notes), []).append(pod)
-    shown, hidden = list(cases.values())[:_CASES_SHOWN], list(cases.values())[_CASES_SHOWN:]
-    sections = [_section(pods) for pods in shown]
-    if hidden:
-        rows = [(str(pods[0].workload), f"{len(pods):,}", pods[0].message or "fits") for pods in hidden]
-        sections.append(
-            Section("More workloads (name one to see its details)", [Table(("workload", "pods", "outcome"), rows)])
-        )
-    asides = []
-    if others := len(explanation.pods) - len(subject):
-        asides.append(Line(f"Not shown: {counted(others, 'other unplaced pod')}, not from these manifests.", "quiet"))
-    if explanation.starting:
-        asides.append(Line(f"Pending, though bound to a node: {some(explanation.starting)}. Name one to see why."))
-    if asides:
+    causes = () if explanation.is_named else explanation.triage
+    most = 0 if causes and len({pod.workload for pod in subject}) > 1 else _CASES_SHOWN
+    sections = [Section("", [triage_table(causes)])] if causes else []
+    sections += [_section(pods, detail=position >= most) for position, pods in enumerate(cases.values())]
+    if most and (rest := list(cases.values())[most:]):
+        rows = [(str(pods[0].workload), f"{len(pods):,}", _outcome(pods[0])) for pods in rest]
+        table = Table(("workload", "pods", "outcome"), rows, most=_CASES_SHOWN, noun="workload")
+        sections.append(Section("More (name one to see its details)", [table]))
+    if wide and subject:
+        listed = [(f"{pod.namespace}/{pod.name}", str(pod.workload), _outcome(pod)) for pod in subject]
+        sections.append(Section("", [Table(("pod", "workload", "outcome"), listed)]))
+    if asides := list(_asides(explanation, subject, has_details=bool(most))):
         sections.append(Section("", asides))
     sections += stuck_sections(explanation.stuck)
     seen = refused_line(explanation.stuck) if explanation.stuck else _verdict(explanation, subject)
     return Report(last_line(explanation, seen), sections, finding_lines(explanation.findings))
+
+
+def _asides(explanation: Explanation, subject: list[ExplainedPod], *, has_details: bool) -> Iterator[Line]:
+    if not has_details:
+        name = explanation.triage[0].workloads[0].key
+        yield Line(f"Each fix is for one pod. For the details: berth explain {name}", "quiet")
+    if others := len(explanation.pods) - len(subject):
+        yield Line(f"Not shown: {counted(others, 'other unplaced pod')}, not from these manifests.", "quiet")
+    if explanation.left_out:
+        yield Line(
+            f"Not shown: {counted(explanation.left_out, 'other pod')} with no node, which the filter leaves out.",
+            "quiet",
+        )
+    if explanation.starting and has_details:
+        yield Line(f"Pending, though bound to a node: {some(explanation.starting)}. Name one to see why.")
 
 
 def explanation_document(explanation: Explanation) -> Document:
@@ -54,33 +73,42 @@ def explanation_document(explanation: Explanation) -> Document:
     return {
         **result_fields(explanation),
         "stuck": stuck_documents(explanation.stuck),
+        "triage": map(cause_document, explanation.triage),
         "pods": map(_pod_document, explanation.pods),
     }
 
 
 def _verdict(explanation: Explanation, pods: list[ExplainedPod]) -> Line:
-    if not pods:
-        return Line("No pod is waiting for a node.", "good")
+    scope, unlisted = explanation.scope if explanation.left_out or not pods else "", explanation.unlisted
     if stuck := sum(not pod.fits for pod in pods):
-        return Line(f"{stuck:,} of {counted(len(pods), 'pod')} cannot be placed.", "bad")
+        return Line(f"{stuck + unlisted:,} of {counted(len(pods) + unlisted, 'pod')} cannot be placed.", "bad")
+    held = 0 if explanation.is_named else sum(cause.pods for cause in explanation.triage if cause.blocked)
+    but = f", but {counted(held, 'pod')} cannot start for another reason" if held else ""
+    tone: Tone = "warning" if held else "good"
+    if not pods:
+        return Line(f"No pod{scope} is waiting for a node{but}.", tone)
     if any(finding.code == Code.REPLICAS_DO_NOT_FIT for finding in explanation.findings):
         return Line(f"Each of the {len(pods):,} pods fits on its own, but they do not all fit together.", "warning")
-    return Line(
-        "The pod fits." if len(pods) == 1 else f"Each of the {len(pods):,} pods fits when checked on its own.", "good"
-    )
+    if len(pods) == 1:
+        return Line(f"The pod{scope} fits{but}.", tone)
+    return Line(f"Each of the {len(pods):,} pods{scope} fits when checked on its own{but}.", tone)
 
 
-def _section(pods: list[ExplainedPod]) -> Section:
+def _section(pods: list[ExplainedPod], *, detail: bool) -> Section:
     pod = pods[0]
     title = f"{pod.namespace}/{pod.name}"
     if pod.workload.kind != "Pod":
         title += f" ({pod.workload.kind} {pod.workload.name}" + (
             f", and {len(pods) - 1:,} more like it)" if pods[1:] else ")"
         )
-    outcome = f"fits {pod.node}" if pod.node else "fits by preempting" if pod.preemption else "does not fit"
+    tone: Tone = "good" if pod.node else "warning" if pod.fits else "bad"
+    return Section(f"{title}: {_outcome(pod)}", Lazy(lambda: _details(pod)), tone, detail)
+
+
+def _outcome(pod: ExplainedPod) -> str:
     if pod.new_node_from:
-        outcome = f"fits a new node from {pod.new_node_from}"
-    return Section(f"{title}: {outcome}", list(_details(pod)), "good" if pod.node else "warning" if pod.fits else "bad")
+        return f"fits a new node from {pod.new_node_from}"
+    return f"fits {pod.node}" if pod.node else "fits by preempting" if pod.preemption else "does not fit"
 
 
 def _details(pod: ExplainedPod) -> Iterator[Line | Table]:
@@ -97,8 +125,7 @@ def _details(pod: ExplainedPod) -> Iterator[Line | Table]:
         yield _scores(sorted(feasible, key=lambda node: (-node.total, node.name != pod.node))[:_BEST_NODES_SHOWN])
         if len(feasible) < len(pod.nodes):
             yield Line("The other nodes:")
-    yield from reason_lines(pod.nodes)
-    yield from fix_lines(pod)
+    yield from failure_lines(pod)
 
 
 def _scores(nodes: list[NodeVerdict]) -> Table:

@@ -1,14 +1,17 @@
 """Renders what every what-if's result has: its verdict, its findings, and the steps that are stuck."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from berth.base.text import counted
 from berth.controlplane.changes import Stuck
 from berth.model.diagnostics import Diagnostic, Level
-from berth.report.blocks import Document, Line, Section, Tone
+from berth.report.blocks import Document, Line, Section, Tone, long_list
 from berth.whatif.verdict import Verdict, accept_argument
 
+_SHOWN_PER_CODE = 3
+_STUCK_IN_FULL = 3
+_STUCK_SHOWN = 10
 _TONES: dict[Level, Tone] = {Level.NOTE: "quiet", Level.WARNING: "warning", Level.UNKNOWN: "warning"}
 
 
@@ -30,14 +33,18 @@ class Result(Protocol):
 
 def finding_lines(findings: Iterable[Diagnostic]) -> list[Line]:
     """Return a line for each finding, the gravest last. One that makes the verdict `unknown` says what to do."""
-    lines = []
+    alike: dict[tuple[Level, bool, str], list[Diagnostic]] = {}
     for finding in sorted(findings, key=lambda finding: list(Level).index(finding.level)):
-        label = "accepted" if finding.accepted else finding.level
-        lines.append(Line(f"{label}: {finding.message} [{finding.code}]", _TONES[finding.level]))
-        if finding.level is Level.UNKNOWN:
-            supply = f"Supply: {finding.supply}. " if finding.supply and finding.supply not in finding.message else ""
-            lines.append(Line(f"{supply}To accept it: --accept {accept_argument(finding)}", "quiet", indent=1))
-    return lines
+        alike.setdefault((finding.level, finding.accepted, finding.code), []).append(finding)
+    return [line for group in alike.values() for line in long_list(map(_lines, group), _SHOWN_PER_CODE)]
+
+
+def _lines(finding: Diagnostic) -> Iterator[Line]:
+    label = "accepted" if finding.accepted else finding.level
+    yield Line(f"{label}: {finding.message} [{finding.code}]", _TONES[finding.level])
+    if finding.level is Level.UNKNOWN:
+        supply = f"Supply: {finding.supply}. " if finding.supply and finding.supply not in finding.message else ""
+        yield Line(f"{supply}To accept it: --accept {accept_argument(finding)}", "quiet", indent=1)
 
 
 def last_line(result: Result, seen: Line) -> Line:
@@ -51,7 +58,11 @@ def last_line(result: Result, seen: Line) -> Line:
 
 
 def stuck_sections(stuck: Iterable[Stuck]) -> list[Section]:
-    return [Section(f"{workload.object}: stuck", [Line(workload.message)], "bad") for workload in stuck]
+    objects = list(stuck)
+    if len(objects) <= _STUCK_IN_FULL:
+        return [Section(f"{workload.object}: stuck", [Line(workload.message)], "bad") for workload in objects]
+    lines = long_list(([Line(f"{workload.object}: {workload.message}")] for workload in objects), _STUCK_SHOWN)
+    return [Section(f"{len(objects):,} objects are stuck", list(lines), "bad")]
 
 
 def refused_line(stuck: Sequence[Stuck]) -> Line:

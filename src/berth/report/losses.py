@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from berth.base.text import counted, some
-from berth.report.blocks import Document, Line, Table, Tone
+from berth.base.text import some
+from berth.report.blocks import Document, Line, Table, Tone, long_list
+from berth.whatif.causes import cause_in_message
 from berth.whatif.losses import Harm, WorkloadLoss
 
 TONES: dict[Harm, Tone] = {
@@ -22,9 +23,8 @@ _WORDS = {
 }
 
 
-def loss_blocks(losses: Sequence[WorkloadLoss], most: int | None, *, reasons: bool = True) -> Iterator[Line | Table]:
-    """Yield a table of the first `most` workloads, and why their pods do not come back."""
-    shown = losses[:most]
+def loss_blocks(losses: Sequence[WorkloadLoss], most: int, *, reasons: bool = True) -> Iterator[Line | Table]:
+    """Yield a table of the workloads, and with `reasons` the causes for which their pods do not come back."""
     rows = [
         (
             str(loss.workload),
@@ -32,15 +32,19 @@ def loss_blocks(losses: Sequence[WorkloadLoss], most: int | None, *, reasons: bo
             f"{loss.surviving:,}",
             f"{loss.recovered:,} of {loss.lost:,}",
             harm_in_words(loss),
+            loss.message or "-",
         )
-        for loss in shown
+        for loss in losses
     ]
-    yield Table(("workload", "replicas", "survive", "come back", "harm"), rows, [TONES[loss.harm] for loss in shown])
-    if rest := len(losses) - len(shown):
-        yield Line(
-            f"{counted(rest, 'more workload')}, with no greater harm. Use -o json or -o html to see all.", "quiet"
-        )
-    yield from (Line(f"{loss.workload}: {loss.message}") for loss in shown if reasons and loss.message)
+    header = "workload", "replicas", "survive", "come back", "harm", "message"
+    yield Table(header, rows, [TONES[loss.harm] for loss in losses], most, "workload", ["message"])
+    causes: dict[str, list[str]] = {}
+    for loss in losses:
+        if reasons and loss.message:
+            causes.setdefault(cause_in_message(loss.message), []).append(loss.workload.key)
+    yield from long_list(
+        ([Line(f"Pods of {some(names)} do not come back: {cause}")] for cause, names in causes.items()), most
+    )
 
 
 def loss_document(loss: WorkloadLoss) -> Document:

@@ -1,37 +1,48 @@
 """Renders the result of `resilience` as a report for people, and as JSON."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from berth.base.text import counted, some
 from berth.model.diagnostics import Code
-from berth.report.blocks import Document, Line, Report, Section
+from berth.report.blocks import Document, Line, Report, Section, long_list
 from berth.report.findings import finding_lines, last_line, result_fields, stuck_documents, stuck_sections
 from berth.report.losses import TONES, loss_blocks, loss_document
 from berth.whatif.losses import Harm
 from berth.whatif.resilience.result import NODE, ZONE, LossScenario, Resilience, Undrainable
 
-_SHOWN_IN_A_TERMINAL = 10
-_SHOWN_ON_A_PAGE = 500
+_SCENARIOS_IN_FULL = 3
+_LINES_IN_FULL = 30
+"""More scenarios are printed in full if all of them take about this many lines."""
+_ROWS_SHOWN = 5
+_PREEMPTION = re.compile(r"(?: no new claims to deallocate,)? preemption: [^.]*\.")
+"""The part of kube-scheduler's message that says that preemption does not help."""
+_MOST_SCENARIOS = 500
+"""The JSON has the rest."""
 
 
-def resilience_report(result: Resilience, *, for_page: bool = False) -> Report:
+def resilience_report(result: Resilience) -> Report:
     """Return the result as a report, the greatest harm first."""
-    most = _SHOWN_ON_A_PAGE if for_page else _SHOWN_IN_A_TERMINAL
     groups = [list(alike) for _, alike in groupby(result.scenarios, lambda scenario: scenario.group)]
     harmful = [alike for alike in groups if alike[0].harmed]
+    is_short = sum(len(alike[0].harmed) + 3 for alike in harmful) <= _LINES_IN_FULL
+    in_full = len(harmful) if is_short else _SCENARIOS_IN_FULL
     sections = stuck_sections(result.stuck)
-    for alike in harmful[:most]:
-        blocks = list(loss_blocks(alike[0].harmed, most))
-        sections.append(Section(f"Losing {_places(alike)}", blocks, TONES[alike[0].harm]))
-    lines = []
-    if rest := sum(map(len, harmful[most:])):
-        lines.append(Line(f"{counted(rest, 'more scenario')} with no greater harm. Use -o json to see all.", "quiet"))
-    for alike in (alike for alike in groups if not alike[0].harmed):
-        lines.append(Line(f"Every workload recovers from losing {_places(alike)}.", "good"))
+    for position, alike in enumerate(harmful[:_MOST_SCENARIOS]):
+        blocks = list(loss_blocks(alike[0].harmed, _ROWS_SHOWN))
+        sections.append(Section(f"Losing {_places(alike)}", blocks, TONES[alike[0].harm], position >= in_full))
+    if rest := harmful[in_full:]:
+        lines = (
+            [Line(f"{_places(alike)}: {some([loss.workload.key for loss in alike[0].harmed], 2)}")] for alike in rest
+        )
+        sections.append(Section("Other losses, with no greater harm", list(long_list(lines, _SCENARIOS_IN_FULL))))
+    safe = (alike for alike in groups if not alike[0].harmed)
     sections += [
-        Section("", lines),
-        Section("Nodes that cannot be drained", list(_undrainable(result.undrainable, most)), "warning"),
+        Section(
+            "", [Line(f"Every workload{result.scope} recovers from losing {_places(alike)}.", "good") for alike in safe]
+        ),
+        Section("Nodes that cannot be drained", list(_undrainable(result.undrainable)), "warning"),
         Section("Fixes, each tried on its own", list(_fixes(result))),
     ]
     return Report(
@@ -79,22 +90,31 @@ def _places(alike: Sequence[LossScenario]) -> str:
     return f"any one of {len(alike):,} {kind} ({names})"
 
 
-def _undrainable(nodes: Sequence[Undrainable], most: int) -> Iterator[Line]:
+def _undrainable(nodes: Sequence[Undrainable]) -> Iterator[Line]:
     """Nodes that the same workloads and budgets hold are listed together, with the first one's messages."""
     groups: dict[object, list[Undrainable]] = {}
     for node in nodes:
         groups.setdefault((node.blocked_by, frozenset(stuck.object for stuck in node.stuck)), []).append(node)
-    for alike in list(groups.values())[:most]:
+
+    def lines(alike: list[Undrainable]) -> Iterator[Line]:
         yield Line(some([node.node for node in alike]))
-        yield from (Line(f"{stuck.object}: {stuck.message}", indent=1) for stuck in alike[0].stuck[:most])
-    if rest := sum(map(len, list(groups.values())[most:])):
-        yield Line(f"{counted(rest, 'more node')}. Use -o json to see all.", "quiet")
+        yield from long_list(
+            ([Line(f"{held.object}: {_PREEMPTION.sub('', held.message)}", indent=1)] for held in alike[0].stuck), 2
+        )
+
+    return long_list(map(lines, groups.values()), _SCENARIOS_IN_FULL)
 
 
 def _fixes(result: Resilience) -> Iterator[Line]:
-    for name in dict.fromkeys(fix.object for fix in result.fixes):
-        yield Line(str(name))
-        yield from (Line(f"{fix.description}; {fix.effect}", "good", 1) for fix in result.fixes if fix.object == name)
+    """Objects that have the same fixes are listed together."""
+    fixes: dict[str, list[str]] = {}
+    for fix in result.fixes:
+        fixes.setdefault(str(fix.object), []).append(f"{fix.description}; {fix.effect}")
+    names: dict[tuple[str, ...], list[str]] = {}
+    for name, texts in fixes.items():
+        names.setdefault(tuple(texts), []).append(name)
+    lines = ([Line(some(alike)), *(Line(text, "good", 1) for text in texts)] for texts, alike in names.items())
+    return long_list(lines, _ROWS_SHOWN)
 
 
 def _verdict(result: Resilience) -> Line:
@@ -109,8 +129,7 @@ def _verdict(result: Resilience) -> Line:
             any(loss.harm is Harm.DOWN and loss.workload in failing for loss in scenario.workloads)
             for scenario in result.scenarios
         )
-        return Line(
-            f"{counted(len(failing), 'workload')} would be left with no replica, in {fatal:,} of {tried}.", "bad"
-        )
+        workloads = counted(len(failing), "workload") + result.scope
+        return Line(f"{workloads} would be left with no replica, in {fatal:,} of {tried}.", "bad")
     others = "other " if down else ""
-    return Line(f"No {others}workload loses its last replica for good, in {tried}.", "good")
+    return Line(f"No {others}workload{result.scope} loses its last replica for good, in {tried}.", "good")

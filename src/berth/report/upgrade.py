@@ -7,21 +7,19 @@ from berth.report.blocks import Document, Line, Section, Table, Tone
 from berth.whatif.upgrade import Upgrade
 
 
-def upgrade_section(upgrade: Upgrade, most: int | None) -> Section:
-    """With `most`, only that many of the last steps are shown."""
+def upgrade_section(upgrade: Upgrade, most: int) -> Section:
+    """The steps after the first `most` are detail."""
     limits = f"max surge {upgrade.max_surge:,}, max unavailable {upgrade.max_unavailable:,}"
     title = f"Replacing {counted(upgrade.old_nodes, 'node')} with {upgrade.new_nodes:,} ({limits})"
-    steps = list(enumerate(upgrade.steps, 1))[-most if most else 0 :]
     rows = [
         (f"{number:,}", some(step.added) or "-", some(step.drained), f"{step.evicted:,}", f"{step.waiting:,}")
-        for number, step in steps
+        for number, step in enumerate(upgrade.steps, 1)
     ]
     tones: list[Tone] = [
-        "bad" if upgrade.stalls_at in step.drained else "warning" if step.waiting else "plain" for _, step in steps
+        "bad" if upgrade.stalls_at in step.drained else "warning" if step.waiting else "plain" for step in upgrade.steps
     ]
-    blocks: list[Line | Table] = [Table(("step", "add", "drain", "pods", "pending"), rows, tones)] if rows else []
-    if hidden := len(upgrade.steps) - len(steps):
-        blocks.insert(0, Line(f"After {counted(hidden, 'earlier step')}, which -o json and -o html show:", "quiet"))
+    header = "step", "add", "drain", "pods", "pending"
+    blocks: list[Line | Table] = [Table(header, rows, tones, most, "step")] if rows else []
     if upgrade.stalls_at:
         blocks.append(Line(f"It stalls at {upgrade.stalls_at}: {upgrade.message}", "bad"))
     return Section(title, [*blocks, Line(_spare_nodes(upgrade))])

@@ -76,6 +76,8 @@ class Audit(Answer):
     usage: Mapping[str, NodeUsage]
     verdict: Verdict
     findings: tuple[Diagnostic, ...]
+    scope: str = ""
+    """Which workloads were asked about, in words such as ` in namespace shop`. Empty if all were."""
 
     @property
     def fits(self) -> bool:
@@ -94,10 +96,9 @@ def audit(simulation: Simulation, target: str, options: RegistryOptions) -> Audi
     for workload, found in scenario.workloads.items():
         if isinstance(found, DaemonSet):  # Use the template: the controller rewrites its pods' node affinity.
             samples[workload] = [Pod(found.metadata, found.spec.template.spec)]
-    if simulation.namespace:
-        samples = {
-            workload: sample for workload, sample in samples.items() if workload.namespace == simulation.namespace
-        }
+    if simulation.scope:
+        selected = simulation.scope.workloads(scenario)
+        samples = {workload: sample for workload, sample in samples.items() if workload in selected}
     simulation.progress("Reading images", 0, 0)
     answers = read_images((image for sample in samples.values() for pod in sample for image in images_of(pod)), options)
     present = {node.architecture for node in usage.values()} - {""} | {target}
@@ -132,6 +133,7 @@ def audit(simulation: Simulation, target: str, options: RegistryOptions) -> Audi
         usage,
         judgement.verdict,
         judgement.findings,
+        str(simulation.scope),
         rules=simulation.scenario.rules,
     )
 

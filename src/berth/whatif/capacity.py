@@ -17,8 +17,9 @@ from berth.model.volumes import PersistentVolumeClaim
 from berth.model.workloads import WorkloadRef
 from berth.simulator.gangs import PLUGIN
 from berth.whatif.explain import ExplainedPod, Explainer
+from berth.whatif.refused import Refusals
 from berth.whatif.simulation import Simulation
-from berth.whatif.targets import find_target
+from berth.whatif.targets import find_targets
 from berth.whatif.usage import NodeUsage
 from berth.whatif.verdict import Answer, Verdict
 
@@ -92,20 +93,28 @@ class Capacity(Answer):
 def capacity(simulation: Simulation, *names: str, limit: int = 100_000) -> Capacity:
     """Count how many more replicas of each named workload fit, up to `limit`.
 
-    With no names, count each workload in the manifests. Each is counted alone, after all other pending pods have been
-    scheduled.
+       With no names, count each workload in the manifests, and each live one that the simulation selects.
+    Each is counted alone, after all other pending pods have been
+       scheduled.
     """
     if limit < 1:
         raise InputError("must be at least 1", field="limit")
     scenario = simulation.scenario
     simulation.show_desired_state()
-    targets = [find_target(simulation, name) for name in names]
-    targets = targets or [workload for workload in scenario.applied if workload.kind != "DaemonSet"]
+    named, scope = find_targets(simulation, names)
+    is_selected = not named and (names or scope.selector or simulation.all_namespaces)
+    selected = scope.workloads(scenario) if is_selected else set(named or scenario.applied)
+    live = sorted(name for name in selected if name.kind not in ("Pod", "Node")) if is_selected else []
+    targets = named or [workload for workload in (*scenario.applied, *live) if workload.kind != "DaemonSet"]
     if not targets:
         raise InputError("nothing to count: give a workload's manifest with -f, or name one, as in deploy/web")
-    stuck = () if names else (*scenario.refused, *simulation.desired.plane.refused_objects)
+    stuck = () if named else (*scenario.refused, *simulation.desired.plane.refused_objects)
     samples: dict[WorkloadRef, Pod] = {}
     found = tuple(_headroom(simulation, target, limit, samples) for target in dict.fromkeys(targets))
+    # No filter hides a manifest that does not fit.
+    found = tuple(headroom for headroom in found if headroom.workload in selected or not headroom.enough)
+    if not found:
+        raise InputError(f"nothing to count: no workload{scope} can have more replicas")
     short = {headroom.workload for headroom in found if not headroom.enough}
     diagnostics = simulation.about(samples.values(), (pod for name, pod in samples.items() if name in short))
     judgement = simulation.judge(diagnostics, short | {workload.object for workload in stuck}, needs_nodes=True)
@@ -119,7 +128,8 @@ def _headroom(simulation: Simulation, target: WorkloadRef, limit: int, samples: 
     engine, api = simulation.engine, simulation.desired.plane.api
     own = {pod.key: pod for pod in simulation.pods_of(target) if not pod.finished and not pod.terminating}
     waiting = [Replica(pod) for pod in simulation.unplaced if pod.key in own]
-    refused = len(simulation.refused_of(target))
+    shortfall = None if target in simulation.scenario.applied else Refusals(simulation).of(target)
+    refused = len(shortfall.pods) + shortfall.unlisted if shortfall else len(simulation.refused_of(target))
     runs_out, next_pod = None, None
 
     def admitted() -> Iterator[Replica]:
@@ -135,6 +145,9 @@ def _headroom(simulation: Simulation, target: WorkloadRef, limit: int, samples: 
                 claims = (obj for obj in replica.storage if isinstance(obj, PersistentVolumeClaim))
                 quota = api.quotas.headroom(replica.pod, *claims, *claims_to_create(api.store, replica.pod))
                 if not quota and (runs_out := api.refusal(replica.pod)):
+                    return
+                if shortfall and not (quota and quota[0] == 0):
+                    runs_out = shortfall.pods[0].reason
                     return
             if quota and number - len(waiting) >= quota[0]:
                 runs_out = quota[1]

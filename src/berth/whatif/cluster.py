@@ -20,6 +20,7 @@ from berth.model.codec import encode
 from berth.model.configuration import ConfigMap
 from berth.model.diagnostics import Code
 from berth.model.gangs import POD_GROUP_KINDS, POD_GROUP_VERSIONS, PodGroup
+from berth.model.identity import Identity
 from berth.model.meta import Object
 from berth.model.node import Node
 from berth.model.node_autoscalers import ClusterAutoscalerStatus, NodeClaim, NodePool
@@ -30,6 +31,7 @@ def read_cluster(
     namespace: str | None,
     kubeconfig: str | os.PathLike[str] | None,
     context: str | None,
+    identity: Identity | None,
     progress: Progress | None,
 ) -> Connection | None:
     """Add the cluster's objects to the inventory. Kinds that RBAC forbids listing go in its `unreadable`.
@@ -37,9 +39,9 @@ def read_cluster(
     If the files have Nodes, and no cluster was asked for or can be read, those are the cluster: return None.
     """
     new_nodes = inventory.node_file
-    is_optional = inventory.has_nodes and not (kubeconfig or context)
+    is_optional = inventory.has_nodes and not (kubeconfig or context or identity)
     try:
-        connection = find_cluster(kubeconfig, context)
+        connection = find_cluster(kubeconfig, context, identity=identity)
         run_blocking(_read(inventory, connection, namespace or connection.namespace, progress))
     except NoCluster as error:
         if is_optional:

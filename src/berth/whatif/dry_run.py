@@ -23,6 +23,7 @@ from berth.manifests.scenario import Scenario
 from berth.model.codec import convert
 from berth.model.configuration import ServiceAccount
 from berth.model.diagnostics import Code
+from berth.model.identity import Identity
 from berth.model.pod import Pod, PodTemplate
 from berth.model.policy import Namespace
 from berth.model.workloads import CronJob, StatefulSet, Workload, WorkloadRef
@@ -40,12 +41,16 @@ class _Request:
 
 
 def ask_api_server(
-    scenario: Scenario, inventory: Inventory, kubeconfig: str | os.PathLike[str] | None, context: str | None
+    scenario: Scenario,
+    inventory: Inventory,
+    kubeconfig: str | os.PathLike[str] | None,
+    context: str | None,
+    identity: Identity | None,
 ) -> Scenario:
     """Return the scenario with the server's answers. A pod that it cannot judge yet is left to the running pods."""
     if inventory.snapshots or not inventory.complete:
         raise InputError("it needs a live cluster, but the files hold the cluster's Nodes", field="--server-dry-run")
-    connection = find_cluster(kubeconfig, context)
+    connection = find_cluster(kubeconfig, context, identity=identity)
     manifests = {
         WorkloadRef.of(manifest.obj): manifest
         for manifest in (*overlay.distinct(inventory, scenario.namespace, []), *scenario.stand_ins)

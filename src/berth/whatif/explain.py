@@ -4,25 +4,24 @@ import dataclasses
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from itertools import islice
 from typing import NamedTuple
 
 from berth.advice.causes import find_causes
 from berth.advice.fixes import Fix, find_fixes
 from berth.advice.surroundings import Surroundings
-from berth.controlplane.admission import RefusedPod
 from berth.controlplane.changes import Stuck
-from berth.controlplane.controllers import Replica, replacement_pod
+from berth.controlplane.controllers import replacement_pod
 from berth.engine import Decision, NodeVerdict, Objection, PodDevice
 from berth.engine.plugin import Finding
 from berth.model.diagnostics import Code, Diagnostic
 from berth.model.gangs import gang_of
 from berth.model.pod import Pod
-from berth.model.workloads import CronJob, Job, WorkloadRef
+from berth.model.workloads import WorkloadRef
 from berth.nodegroups.provisioning import Provisioner
 from berth.simulator import kubelet
 from berth.simulator.claims import free_devices
 from berth.simulator.gangs import sparing_gangs
+from berth.whatif.cases import Case, named_cases, waiting_cases
 from berth.whatif.gangs import GangVerdicts, about_search_limit
 from berth.whatif.group_causes import group_causes
 from berth.whatif.outage import Outage
@@ -31,7 +30,8 @@ from berth.whatif.provisioning import doubts, new_node_for, provisioner_for
 from berth.whatif.replicas_together import replicas_together
 from berth.whatif.simulation import Simulation
 from berth.whatif.surroundings import surroundings_of
-from berth.whatif.targets import find_target
+from berth.whatif.targets import find_targets
+from berth.whatif.triage import Cause, Triager, Waiting, by_cause
 from berth.whatif.verdict import Answer, Verdict
 
 
@@ -111,6 +111,20 @@ class Explanation(Answer):
     findings: tuple[Diagnostic, ...] = ()
     stuck: tuple[Stuck, ...] = ()
     """The manifests that the API server would refuse."""
+    is_named: bool = False
+    """Whether pods or workloads were named."""
+    scope: str = ""
+    """What the list was narrowed to, in words such as ` in namespace shop`."""
+    left_out: int = 0
+    """How many pods that need a node are outside that."""
+    unlisted: int = 0
+    """How many refused pods are counted in `triage`, but are too many to be in `pods`."""
+    _triage: Callable[[], tuple[Cause, ...]] = field(default=tuple, repr=False, compare=False)
+
+    @property
+    def triage(self) -> tuple[Cause, ...]:
+        """The pods of the subject that do not run, by cause. What blocks the most comes first."""
+        return self._triage()
 
     @property
     def fits(self) -> bool:
@@ -122,15 +136,12 @@ def explain(simulation: Simulation, *names: str) -> Explanation:
     """Explain the named pods and workloads (`web-0`, `deploy/web`), or with no names every unplaced pod."""
     scenario = simulation.scenario
     simulation.show_desired_state()
-    cases: list[_Case]
-    if names:
-        found = [case for name in names for case in _cases(simulation, find_target(simulation, name))]
-        cases = list({case.pod.key: case for case in found}.values())
-        subject = frozenset(case.pod.key for case in cases)
-    else:
-        cases = [_Case(pod) for pod in simulation.unplaced]
-        cases += [_Case(refusal.pod, refusal.reason) for refusal in simulation.desired.refused]
-        subject = simulation.subject()
+    targets, scope = find_targets(simulation, names)
+    cases, subject = named_cases(simulation, targets) if targets else waiting_cases(simulation, scope)
+    everything = len(cases)
+    if scope:
+        scope.workloads(scenario)
+        cases = [case for case in cases if scope.has_pod(scenario, case.pod) or simulation.is_applied(case.pod)]
     explainer = Explainer(simulation)
     pods = []
     for done, case in enumerate(cases):
@@ -138,6 +149,10 @@ def explain(simulation: Simulation, *names: str) -> Explanation:
         pods.append(explainer.explain(case, is_subject=case.pod.key in subject))
     provisioner = provisioner_for(simulation, Outage.of(scenario.nodes))
     pods, about_growth = _with_new_nodes(simulation, provisioner, explainer.gangs, cases, pods)
+    # No filter hides a pod of the manifests that does not fit.
+    kept = [
+        (case, pod) for case, pod in zip(cases, pods, strict=True) if scope.has_pod(scenario, case.pod) or not pod.fits
+    ]
     asked = [(case.pod, pod) for case, pod in zip(cases, pods, strict=True) if pod.is_subject]
     diagnostics = simulation.about((pod for pod, _ in asked), (pod for pod, result in asked if not result.fits))
     for workload in dict.fromkeys(result.workload for _, result in asked if result.preemption):
@@ -148,19 +163,41 @@ def explain(simulation: Simulation, *names: str) -> Explanation:
         scenario, (failed_member for failed_member in explainer.gangs.failures() if failed_member[0].key in subject)
     )
     diagnostics += replicas_together(simulation, provisioner, (pod for pod, result in asked if result.fits))
-    stuck = () if names else (*scenario.refused, *simulation.desired.plane.refused_objects)
+    stuck = () if targets else (*scenario.refused, *simulation.desired.plane.refused_objects)
     failed = {result.workload for _, result in asked if not result.fits} | {workload.object for workload in stuck}
     judgement = simulation.judge(diagnostics, failed, needs_nodes=bool(asked))
-    starting = () if names else tuple(pod.key for pod in scenario.cluster.state.unsettled_pods if is_starting(pod))
+    unsettled = () if targets else scenario.cluster.state.unsettled_pods
+    starting = [pod for pod in unsettled if is_starting(pod) and scope.has_pod(scenario, pod)]
     return Explanation(
-        tuple(pods),
+        tuple(pod for _, pod in kept),
         judgement.warnings,
-        starting,
+        tuple(pod.key for pod in starting),
         tuple(scenario.sources),
         judgement.verdict,
         judgement.findings,
         stuck,
+        bool(targets),
+        str(scope),
+        everything - len(kept),
+        sum(case.unlisted for case, _ in kept),
+        cache(lambda: by_cause(_waiting(simulation, kept, starting))),
         rules=scenario.rules,
+    )
+
+
+def _waiting(simulation: Simulation, pods: list[tuple[Case, ExplainedPod]], starting: list[Pod]) -> Iterator[Waiting]:
+    triager = Triager(simulation)
+    for case, explained in pods:
+        if not explained.is_subject or case.hypothetical:
+            continue
+        if case.refusal:
+            yield triager.refused(case.pod, case.refusal, case.since)._replace(pods=1 + case.unlisted)
+        elif case.pod.unplaced or not explained.fits:
+            yield from filter(None, [triager.unplaced(case.pod, explained)])
+        elif is_starting(case.pod):
+            yield triager.starting(case.pod)
+    yield from (
+        triager.starting(pod) for pod in starting if not simulation.scenario.applied or simulation.is_applied(pod)
     )
 
 
@@ -168,7 +205,7 @@ def _with_new_nodes(
     simulation: Simulation,
     provisioner: Provisioner,
     gangs: GangVerdicts,
-    cases: list["_Case"],
+    cases: list[Case],
     pods: list[ExplainedPod],
 ) -> tuple[list[ExplainedPod], list[Diagnostic]]:
     """Mark the pods for which the cluster's own autoscaler would add a node, and return the findings about that."""
@@ -192,17 +229,6 @@ def _with_new_nodes(
     return marked, [*found, *doubts(simulation, provisioner, left, together=False)]
 
 
-@dataclass(frozen=True, slots=True)
-class _Case:
-    """A pod to explain. `refusal` is set if admission would reject it."""
-
-    pod: Pod
-    refusal: str | None = None
-    hypothetical: Replica | None = None
-    """Set if the workload has no pod, and this is one that it would create."""
-    note: str | None = None
-
-
 class Explainer:
     """Explains pods. Replicas with the same signature share their per-node results and fixes.
 
@@ -220,11 +246,11 @@ class Explainer:
 
     def explain_now(self, pod: Pod) -> ExplainedPod:
         """Explain a pod and compute its per-node results at once, because the cluster is about to change."""
-        explained = self.explain(_Case(pod), is_subject=True, is_new=True, later=False)
+        explained = self.explain(Case(pod), is_subject=True, is_new=True, later=False)
         explained._details()
         return explained
 
-    def explain(self, case: _Case, *, is_subject: bool, is_new: bool = False, later: bool = True) -> ExplainedPod:
+    def explain(self, case: Case, *, is_subject: bool, is_new: bool = False, later: bool = True) -> ExplainedPod:
         """Explain a pod. Its per-node results and fixes are computed when they are first read, which may be `later`."""
         simulation, pod = self._simulation, case.pod
         workload = simulation.scenario.workload_of(pod)
@@ -261,7 +287,7 @@ class Explainer:
             devices=simulation.engine.devices_of(pod if pod.spec.node_name else decision),
         )
 
-    def _prepare(self, case: _Case) -> Pod:
+    def _prepare(self, case: Case) -> Pod:
         """Return the pod to run the filters on. Call this inside a trial.
 
         A pod that has a node is removed from it first, so that it does not compete with itself.
@@ -274,7 +300,7 @@ class Explainer:
         free_devices(engine, case.pod)
         return replacement_pod(case.pod)
 
-    def _compute_details(self, case: _Case, decision: Decision, *, later: bool) -> _Details:
+    def _compute_details(self, case: Case, decision: Decision, *, later: bool) -> _Details:
         if later:
             self._simulation.show_desired_state()
         with self._simulation.engine.trial():
@@ -296,28 +322,3 @@ class Explainer:
             names = sorted(node.name for node in self._simulation.engine.nodes())
             self._shared[reason] = cache(lambda: _Details(tuple(NodeVerdict(name, objections, {}) for name in names)))
         return self._shared[reason]
-
-
-def _cases(simulation: Simulation, target: WorkloadRef) -> Iterator[_Case]:
-    """Yield a workload's pending pods. If it has none, yield its running pods, or else one that it would create."""
-    scenario = simulation.scenario
-    inspected = {pod.key: pod for pod in simulation.unplaced}
-    pods = [inspected.get(pod.key, pod) for pod in simulation.pods_of(target)]
-    refused = simulation.refused_of(target)
-    if target.kind != "Pod":
-        pods = [pod for pod in pods if not pod.finished and not pod.terminating]
-    waiting = [pod for pod in pods if pod.unplaced or is_starting(pod)]
-    yield from (_Case(rejected.pod, rejected.reason) for rejected in refused)
-    yield from map(_Case, waiting if waiting or refused else pods)
-    if pods or refused:
-        return
-    workload = scenario.workloads.get(target)
-    suspended = isinstance(workload, Job | CronJob) and workload.spec.suspend
-    note = f"The {target.kind} {'is suspended' if suspended else 'has no pods'}; this is a pod that it would create."
-    for made in islice(simulation.more_replicas(target), 1):
-        if isinstance(made, RefusedPod):
-            yield _Case(made.pod, made.reason)
-        elif reason := simulation.desired.plane.api.refusal(made.pod):
-            yield _Case(made.pod, reason)
-        else:
-            yield _Case(made.pod, hypothetical=made, note=note)

@@ -16,6 +16,7 @@ from berth.manifests.inventory import Inventory
 from berth.manifests.redaction import KEY_VARIABLE, Redactor
 from berth.manifests.scenario import Scenario
 from berth.model.diagnostics import Code, Diagnostic
+from berth.model.identity import Identity
 from berth.model.node import Node
 from berth.model.pod import Pod
 from berth.model.timestamps import time_or
@@ -33,6 +34,7 @@ def load(
     namespace: str | None = None,
     kubeconfig: Source | None = None,
     context: str | None = None,
+    identity: Identity | None = None,
     offline: bool = False,
     may_grow: bool = False,
     delete: Iterable[str] = (),
@@ -54,6 +56,7 @@ def load(
             namespace=namespace,
             kubeconfig=kubeconfig,
             context=context,
+            identity=identity,
             offline=offline,
             may_grow=may_grow,
             kustomize=kustomize,
@@ -68,7 +71,7 @@ def load(
             versions=versions,
             is_namespace_given=bool(namespace),
         )
-        return with_real_pods(scenario, inventory, pods or PodOptions(), kubeconfig, context)
+        return with_real_pods(scenario, inventory, pods or PodOptions(), kubeconfig, context, identity)
 
 
 def gather(
@@ -77,6 +80,7 @@ def gather(
     namespace: str | None = None,
     kubeconfig: Source | None = None,
     context: str | None = None,
+    identity: Identity | None = None,
     offline: bool = False,
     may_grow: bool = False,
     kustomize: Source | Iterable[Source] = (),
@@ -89,12 +93,14 @@ def gather(
         read = read_files(inventory, _names(sources), progress) + read_kustomizations(inventory, _names(kustomize))
         settle(inventory, all_are_changes=not inventory.has_nodes and not offline)
         if _is_a_cluster(inventory) or (offline and (inventory.has_nodes or may_grow)):
+            if identity:
+                raise InputError("it needs a live cluster, but the answer would come from the files", field="--as")
             return inventory, read, namespace or "default"
         if offline:
             raise InputError("the files hold no Node, and --offline forbids reading the cluster; add a dump with -f")
         from berth.whatif.cluster import read_cluster
 
-        connection = read_cluster(inventory, namespace, kubeconfig, context, progress)
+        connection = read_cluster(inventory, namespace, kubeconfig, context, identity, progress)
     if connection is None:
         return inventory, read, namespace or "default"
     return inventory, [*read, str(connection)], namespace or connection.namespace

@@ -5,10 +5,9 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from berth.base.errors import InputError, located
+from berth.base.errors import InputError
 from berth.base.text import some
 from berth.controlplane.changes import Apply, Stuck
-from berth.engine import Engine
 from berth.model.diagnostics import Code, Diagnostic
 from berth.model.node import Node
 from berth.model.pod import Pod
@@ -24,6 +23,7 @@ from berth.whatif.explain import ExplainedPod, Explainer
 from berth.whatif.losses import LossMeter, WorkloadLoss
 from berth.whatif.maximum import at_maximum
 from berth.whatif.new_pool import NewPool
+from berth.whatif.node_names import nodes_matching, nodes_to_drain, nodes_to_lose
 from berth.whatif.outage import Outage
 from berth.whatif.outcome import Outcome, PlannedPod, Rollout
 from berth.whatif.pool_rules import about_pools
@@ -108,13 +108,12 @@ def plan(
     """
     engine, scenario = simulation.engine, simulation.scenario
     simulation.show_live_cluster()
-    lose, limit = _listed(lose), TimeLimit(time_limit)
-    lost = _nodes_matching(engine, lose, "--lose")
-    drained = _nodes_to_drain(engine, _listed(drain))
+    limit, (lost, lose) = TimeLimit(time_limit), nodes_to_lose(engine, _listed(lose))
+    drained = nodes_to_drain(engine, _listed(drain))
     pool = NewPool(max_surge, max_unavailable, new_count, new_shape, _listed(new_label), _listed(new_taint))
     if replace is None and (pool != NewPool() or time_limit is not None):
         raise InputError("is needed for --max-surge, --max-unavailable, --time-limit and --new-...", field="--replace")
-    old = {} if replace is None else _nodes_matching(engine, [replace], "--replace")
+    old = {} if replace is None else nodes_matching(engine, [replace], "--replace")
     asked = pool.replacing(simulation, list(old.values()), limit) if old else None
     # An autoscaler's templates are of the old nodes, and a changed pool makes no more of those.
     closed = [*lose, *([replace] if replace and pool.changes_nodes else [])]
@@ -293,30 +292,6 @@ def _other_seeds(
                 supply="more spare capacity, or rules that leave the pods no bad choice",
             )
             return
-
-
-def _nodes_matching(engine: Engine, selectors: Sequence[str], flag: str) -> dict[str, Node]:
-    found: dict[str, Node] = {}
-    for selector in selectors:
-        with located(field=flag):
-            requirements = parse_selector(selector)
-            if not requirements or not (nodes := engine.nodes(requirements)):
-                raise InputError(f"no node matches the label selector {selector!r}")
-        found |= {node.name: node for node in nodes}
-    return dict(sorted(found.items()))
-
-
-def _nodes_to_drain(engine: Engine, names: Sequence[str]) -> dict[str, Node]:
-    """A text is a selector if it has an operator. A bare word is always a node's name, so that a typo is an error."""
-    found = {}
-    for name in names:
-        if node := engine.node(name.removeprefix("node/")):
-            found[node.name] = node
-        elif set(name) & set("=!("):
-            found |= _nodes_matching(engine, [name], "--drain")
-        else:
-            raise InputError(f"there is no node {name!r}", field="--drain")
-    return found
 
 
 def _image_notes(simulation: Simulation, outcome: Outcome) -> Iterator[str]:

@@ -9,6 +9,7 @@ from berth.manifests.autoscaling import with_autoscalers
 from berth.manifests.custom_workloads import CustomWorkloads
 from berth.manifests.inventory import Inventory
 from berth.manifests.scenario import Scenario
+from berth.model.identity import Identity
 
 Source = str | os.PathLike[str]
 
@@ -27,7 +28,12 @@ class PodOptions:
 
 
 def with_real_pods(
-    base: Scenario, inventory: Inventory, options: PodOptions, kubeconfig: Source | None, context: str | None
+    base: Scenario,
+    inventory: Inventory,
+    options: PodOptions,
+    kubeconfig: Source | None,
+    context: str | None,
+    identity: Identity | None,
 ) -> Scenario:
     custom = CustomWorkloads(inventory, base, read_table(options.kinds))
 
@@ -40,5 +46,5 @@ def with_real_pods(
     if options.server_dry_run:
         from berth.whatif.dry_run import ask_api_server
 
-        scenario = ask_api_server(scenario, inventory, kubeconfig, context)
+        scenario = ask_api_server(scenario, inventory, kubeconfig, context, identity)
     return scenario

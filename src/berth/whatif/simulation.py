@@ -17,6 +17,7 @@ from berth.engine import Engine
 from berth.manifests.scenario import Scenario
 from berth.manifests.scheduler_config import read_config_file
 from berth.model.diagnostics import Code, Diagnostic
+from berth.model.identity import Identity
 from berth.model.node_autoscalers import ClusterAutoscalerStatus
 from berth.model.pod import Pod
 from berth.model.policy import Namespace
@@ -30,6 +31,7 @@ from berth.whatif.doubts import about_subject, has_profile
 from berth.whatif.inputs import Source
 from berth.whatif.newer import with_config
 from berth.whatif.real_pods import PodOptions
+from berth.whatif.scope import Scope
 from berth.whatif.usage import NodeUsage, node_usage, usage_with_contents
 from berth.whatif.verdict import Judgement, Policy
 
@@ -58,6 +60,8 @@ class Simulation:
         engine: Engine,
         *,
         namespace: str | None = None,
+        all_namespaces: bool = False,
+        selector: str | None = None,
         groups: "GroupFile | None" = None,
         instance_types: Sequence[InstanceType] = (),
         images: "RegistryOptions | None" = None,
@@ -68,6 +72,9 @@ class Simulation:
         self.scenario = scenario
         self.engine = engine
         self.namespace = namespace
+        self.all_namespaces = all_namespaces
+        self.scope = Scope("" if all_namespaces else namespace or "", (selector or "").strip())
+        """What the question is narrowed to. The cluster is always whole."""
         self.groups = groups.groups if groups else ()
         self.images = images
         self.for_page = for_page
@@ -224,10 +231,15 @@ class Simulation:
 def load(
     *sources: Source,
     namespace: str | None = None,
+    all_namespaces: bool = False,
+    selector: str | None = None,
     scheduler_config: Source | None = None,
     seed: int = 0,
     kubeconfig: Source | None = None,
     context: str | None = None,
+    as_user: str | None = None,
+    as_group: str | Iterable[str] = (),
+    as_uid: str | None = None,
     offline: bool = False,
     nodegroups: Source | None = None,
     instance_types: Source | None = None,
@@ -255,6 +267,7 @@ def load(
         namespace=namespace,
         kubeconfig=kubeconfig,
         context=context,
+        identity=Identity.of(as_user, as_group, as_uid),
         offline=offline,
         may_grow=bool(groups or types),
         delete=delete,
@@ -265,7 +278,16 @@ def load(
     )
     scenario, engine = with_config(scenario, config), Engine(config.config, seed=seed, features=scenario.rules.features)
     with inputs.collector_off():
-        return Simulation(scenario, engine, namespace=namespace, groups=groups, instance_types=types, policy=policy)
+        return Simulation(
+            scenario,
+            engine,
+            namespace=namespace,
+            all_namespaces=all_namespaces,
+            selector=selector,
+            groups=groups,
+            instance_types=types,
+            policy=policy,
+        )
 
 
 def read_node_groups(path: Source | None) -> "GroupFile | None":

@@ -17,6 +17,7 @@ from berth.model.gangs import by_gang
 from berth.model.labels import ZONE
 from berth.model.node import Node
 from berth.model.pod import is_daemon_or_static
+from berth.model.selectors import all_hold
 from berth.nodegroups.prices import Prices, instance_type, read_prices
 from berth.simulator import NodeTemplate
 from berth.simulator.demand import Demand
@@ -69,6 +70,15 @@ def consolidate(
     return _Consolidator(simulation, prices, headroom / 100, max_moves, check_time).run()
 
 
+def _not_selected(simulation: Simulation, nodes: dict[str, Node]) -> dict[str, str]:
+    """As for `kubectl drain -l`, the selector is one of nodes. The others stay, and still take pods."""
+    scope = simulation.scope
+    others = [name for name, node in nodes.items() if not all_hold(scope.requirements, node.metadata.labels)]
+    if scope.selector and len(others) == len(nodes):
+        raise InputError(f"no node matches the label selector {scope.selector!r}", field="--selector")
+    return dict.fromkeys(others, f"it does not match the selector {scope.selector}")
+
+
 class _Consolidator:
     def __init__(
         self,
@@ -94,7 +104,7 @@ class _Consolidator:
                 engine.load(offer.template.named(name).objects())
             simulation.progress("Adding up requests", 0, 0)
             demand = Demand(engine)
-            self._blockers = blockers(simulation, run.cluster.plane, demand)
+            self._blockers = blockers(simulation, run.cluster.plane, demand) | _not_selected(simulation, live)
         self._members: dict[str | None, list[str]] = {}
         for name, group in self._groups.items():
             self._members.setdefault(group.name if group else None, []).append(name)

@@ -27,6 +27,7 @@ def resilience(simulation: Simulation, *, by: str | Iterable[str] = (), time_lim
     limit, by = TimeLimit(time_limit), [by] if isinstance(by, str) else list(by)
     ways, scenario = ways_to_fail(by), simulation.scenario
     simulation.show_live_cluster()
+    scope, selected = _selected(simulation)
     stuck, diagnostics = _the_change(simulation)
     with at_rest(simulation) as (baseline, _):
         diagnostics += about_labels(baseline.simulation.scenario.nodes, ways, are_asked_for=bool(by))
@@ -34,8 +35,13 @@ def resilience(simulation: Simulation, *, by: str | Iterable[str] = (), time_lim
         domains = [domain for way in ways for domain in baseline.domains(way)]
         runner, usage = ScenarioRunner(baseline), simulation.usage()
         is_finished = _try_all(runner, domains, limit, simulation.progress)
-        losses = _ranked(runner.losses)
-        fixes, are_all_sought = _fixes(baseline, losses, runner.undrainable, limit, simulation.progress)
+        losses = _ranked(
+            [(domain, _only(loss, selected)) for domain, loss in runner.losses] if scope else runner.losses
+        )
+        undrainable = [
+            node for node in runner.undrainable if not scope or any(held.object in selected for held in node.stuck)
+        ]
+        fixes, are_all_sought = _fixes(baseline, losses, undrainable, limit, simulation.progress)
     not_tried = len(domains) + sum(domain.by == NODE for domain in domains) - len(losses) - runner.drained
     if not is_finished:
         left = f"{not_tried:,} of the losses and drains" if not_tried else "other ways to break ties"
@@ -44,12 +50,12 @@ def resilience(simulation: Simulation, *, by: str | Iterable[str] = (), time_lim
         diagnostics.append(Code.FIXES_NOT_SOUGHT.finding("the search for fixes ended before it had tried them all"))
     scenarios = tuple(loss for _, loss in losses)
     down = list(_left_down(scenarios))
-    diagnostics += [*runner.findings, *down, *_cannot_drain(runner.undrainable)]
+    diagnostics += [*runner.findings, *down, *_cannot_drain(undrainable)]
     failed = {finding.object for finding in down if finding.object and not simulation.accepts(finding)}
     judgement = simulation.judge(diagnostics, failed | {workload.object for workload in stuck}, needs_nodes=True)
     return Resilience(
         scenarios=scenarios,
-        undrainable=tuple(runner.undrainable),
+        undrainable=tuple(undrainable),
         fixes=fixes,
         not_tried=not_tried,
         stuck=stuck,
@@ -58,7 +64,27 @@ def resilience(simulation: Simulation, *, by: str | Iterable[str] = (), time_lim
         verdict=judgement.verdict,
         warnings=judgement.warnings,
         findings=judgement.findings,
+        scope=scope,
         rules=scenario.rules,
+    )
+
+
+def _selected(simulation: Simulation) -> tuple[str, set[WorkloadRef]]:
+    """Return the words for what was selected, and its workloads. No filter hides a workload of the manifests.
+
+    With manifests, -n only says where they go: the harm that they do in other namespaces counts too.
+    """
+    scenario, scope = simulation.scenario, simulation.scope
+    if scenario.is_change:
+        scope = dataclasses.replace(scope, namespace="")
+    if not scope:
+        return "", set()
+    return f"{scope}{' or in the manifests' * bool(scenario.applied)}", {*scope.workloads(scenario), *scenario.applied}
+
+
+def _only(scenario: LossScenario, selected: set[WorkloadRef]) -> LossScenario:
+    return dataclasses.replace(
+        scenario, workloads=tuple(loss for loss in scenario.workloads if loss.workload in selected)
     )
 
 

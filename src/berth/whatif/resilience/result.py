@@ -86,6 +86,8 @@ class Resilience(Answer):
     verdict: Verdict
     warnings: tuple[str, ...]
     findings: tuple[Diagnostic, ...]
+    scope: str = ""
+    """Which workloads were asked about, in words such as ` in namespace shop`. Empty if all were."""
 
     @property
     def fits(self) -> bool:

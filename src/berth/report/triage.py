@@ -1,0 +1,50 @@
+"""Renders the table of the pods that do not run, by cause."""
+
+from collections.abc import Sequence
+
+from berth.base.text import some
+from berth.report.blocks import Document, Table
+from berth.whatif.triage import Cause
+
+_CAUSES_SHOWN = 8
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60))
+
+
+def triage_table(causes: Sequence[Cause]) -> Table:
+    has_ages = any(cause.waiting_seconds is not None for cause in causes)
+    header = ("pods", *["age"] * has_ages, "cause", "workloads", "best fix", "message")
+
+    def row(cause: Cause) -> tuple[str, ...]:
+        workloads = some([workload.key for workload in cause.workloads])
+        ages = [age(cause.waiting_seconds)] * has_ages
+        return f"{cause.pods:,}", *ages, cause.cause, workloads, _fix(cause), cause.message or "-"
+
+    rows = [row(cause) for cause in causes]
+    return Table(
+        header, rows, ["bad" if cause.blocked else "warning" for cause in causes], _CAUSES_SHOWN, "cause", ["message"]
+    )
+
+
+def cause_document(cause: Cause) -> Document:
+    return {
+        "cause": cause.cause,
+        "pods": cause.pods,
+        "workloads": [workload._asdict() for workload in cause.workloads],
+        "waitingSeconds": cause.waiting_seconds,
+        "blocked": cause.blocked,
+        "fix": cause.fix,
+        "message": cause.message,
+    }
+
+
+def age(seconds: int | None) -> str:
+    """Return an age in its largest unit of which there are two, such as `90m` or `3h`."""
+    if seconds is None:
+        return "-"
+    return next((f"{seconds // size}{unit}" for unit, size in _UNITS if seconds >= 2 * size), f"{seconds}s")
+
+
+def _fix(cause: Cause) -> str:
+    if cause.fix is None:
+        return "none found" if cause.blocked else "-"
+    return f"for {cause.workloads[0].key}, {cause.fix}" if cause.workloads[1:] else cause.fix
