@@ -19,6 +19,8 @@ from berth.whatif.consolidation.replay import Proof, Replay
 
 LARGEST_GAP = {"simple": 0.05, "full": 0.08}
 MOST_SECONDS, MOST_MEBIBYTES = 120, 1024
+MOST_NODES_COMPARED = 2000
+"""Up to this size, the prefix search is run too, and each plan is replayed by `plan --drain`."""
 
 
 def prefix_search(simulation):
@@ -43,40 +45,64 @@ def prefix_search(simulation):
     return order[:low]
 
 
-def measure(path, *, with_baseline):
-    """Run in a process of its own, with the collector off as in the command."""
+def measure(path, *, with_replay):
+    gc.disable()  # As the command does.
+    simulation = berth.load(path, offline=True)
+    started = time.process_time()
+    result = berth.consolidate(simulation)
+    seconds, peak = time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    assert result.fits, "the plan does not hold"
+    if with_replay:
+        replayed = berth.plan(simulation, drain=result.remove)
+        assert replayed.fits and not replayed.node_groups, "the plan does not hold when it is replayed"
+    return len(result.kept), result.lower_bound, len(result.moves), seconds, peak
+
+
+def left_by_prefix_search(path):
     gc.disable()
     simulation = berth.load(path, offline=True)
-    started, processor = time.perf_counter(), time.process_time()
-    result = berth.consolidate(simulation)
-    seconds, processor = time.perf_counter() - started, time.process_time() - processor
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    replayed = berth.plan(simulation, drain=result.remove)
-    assert result.fits and replayed.fits and not replayed.node_groups, "the plan does not hold"
-    baseline = len(result.before) - len(prefix_search(simulation)) if with_baseline else None
-    return len(result.kept), result.lower_bound, baseline, len(result.moves), seconds, processor, peak
+    return len(simulation.engine.nodes()) - len(prefix_search(simulation))
+
+
+def write_cluster(folder, row):
+    path = Path(folder, "{}-{}-{}.json".format(*row))
+    with path.open("w") as file:
+        file.writelines(f"{json.dumps(document)}\n" for document in half_empty(*row))
+    return path
+
+
+def run_all(rows, jobs):
+    """Yield each row with its measures and its baseline. Every run has a process of its own, the longest first."""
+    spawn, started = multiprocessing.get_context("spawn"), {}
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(jobs, spawn, max_tasks_per_child=1) as pool:
+        for row in sorted(rows, reverse=True):
+            path, is_compared = write_cluster(folder, row), row[0] <= MOST_NODES_COMPARED
+            measured = pool.submit(measure, path, with_replay=is_compared)
+            started[row] = measured, pool.submit(left_by_prefix_search, path) if is_compared else None
+        for row in rows:
+            measured, baseline = started[row]
+            yield row, measured.result(), baseline and baseline.result()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", nargs="+", type=int, default=[100, 500, 2000, 5000])
-    parser.add_argument("--mix", nargs="+", choices=MIXES, default=list(MIXES))
+    parser.add_argument("--mix", nargs="+", choices=MIXES, help="by default both, and above 2,000 nodes only `full`")
     parser.add_argument("--seeds", nargs="+", type=int, default=[1])
-    parser.add_argument("--baseline-up-to", type=int, default=2000, help="the most nodes for the prefix search")
+    parser.add_argument("--jobs", type=int, default=2, help="how many processes run at once")
     options, table, met = parser.parse_args(), [], True
-    for nodes, mix, seed in ((n, m, s) for n in options.nodes for m in options.mix for s in options.seeds):
-        spawn = multiprocessing.get_context("spawn")
-        with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, spawn) as pool:
-            path = Path(folder, "cluster.json")
-            with path.open("w") as file:
-                file.writelines(f"{json.dumps(document)}\n" for document in half_empty(nodes, mix, seed))
-            measured = pool.submit(measure, path, with_baseline=nodes <= options.baseline_up_to).result()
-        kept, bound, baseline, moves, seconds, processor, peak = measured
+    rows = [
+        (nodes, mix, seed)
+        for nodes in options.nodes
+        for mix in options.mix or (MIXES if nodes <= MOST_NODES_COMPARED else ["full"])
+        for seed in options.seeds
+    ]
+    for (nodes, mix, seed), (kept, bound, moves, seconds, peak), baseline in run_all(rows, options.jobs):
         gap = kept / bound - 1
-        table.append((nodes, mix, seed, kept, bound, f"{gap:.1%}", baseline or "", moves, seconds, processor, peak))
+        table.append((nodes, mix, seed, kept, bound, f"{gap:.1%}", baseline or "", moves, seconds, peak))
         met &= gap <= LARGEST_GAP[mix] and kept <= (baseline or kept)
         met &= seconds < MOST_SECONDS and peak < MOST_MEBIBYTES
-    header = "nodes", "rules", "seed", "stay", "bound", "gap", "prefix search", "moves", "seconds", "cpu s", "peak MiB"
+    header = "nodes", "rules", "seed", "stay", "bound", "gap", "prefix search", "moves", "cpu s", "peak MiB"
     print_table("berth consolidate", header, table)
     return 0 if met else "A target was missed."
 

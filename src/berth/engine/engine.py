@@ -224,8 +224,11 @@ class Engine(ClusterView):
                 self.cluster.set_succeeded(ref, pod.key, pod)
             return change
         if pod.spec.node_name:
-            record = self.cluster.shapes.record(pod)
-            earlier = self.cluster.pods.get(record.key)
+            earlier = self.cluster.pods.get(pod.key)
+            if earlier and earlier.pod.spec is pod.spec and earlier.pod.status is pod.status:
+                record = PodRecord(pod, earlier.shape)  # Only its metadata has changed, as when it is being deleted.
+            else:
+                record = self.cluster.shapes.record(pod)
             if earlier and earlier.claim_bindings and _is_same_placement(earlier.pod, pod):
                 # The watch may show that a pod is bound before it shows that its claims are allocated.
                 record.claim_bindings = earlier.claim_bindings

@@ -137,6 +137,11 @@ class Listers:
                 expressions = owner.spec.selector.requirements
         return tuple(sorted({*equalities(labels), *expressions}))
 
+    @property
+    def version_without_budgets(self) -> int:
+        """Leaves out PodDisruptionBudgets, which change at every eviction and which only preemption reads."""
+        return self.version - self.versions.get(PodDisruptionBudget, 0)
+
     def set(self, kind: type[Object], key: str, new: Object | None) -> Object | None:
         """Store or, with None, remove an object. Return the one that was there."""
         objects = self._objects[kind]

@@ -61,10 +61,11 @@ class Demand:
         self.classes: list[PodClass] = []
         self._numbers: dict[Hashable, int] = {}
         self._allowed: dict[Shape, int] = {}
-        self._zones: dict[str, int] = {}
+        self.zones: dict[str, int] = {}
+        """A bit for each node of each zone."""
         for row, node in enumerate(self.nodes):
             zone = node.metadata.labels.get(ZONE, "")
-            self._zones[zone] = self._zones.get(zone, 0) | 1 << row
+            self.zones[zone] = self.zones.get(zone, 0) | 1 << row
         rows, classes, self.pods = self._read_pods()
         self.pod_rows, self.pod_classes = np.array(rows, np.intp), np.array(classes, np.intp)
         """For each of `pods`: its node's row or -1, and the index of its class."""
@@ -110,7 +111,7 @@ class Demand:
             nodes = self._allowed[shape]
             for bits in volumes.values():
                 nodes &= bits
-            likely = nodes & self._zones[zone] if _stays_in_zone(shape) else nodes
+            likely = nodes & self.zones[zone] if _stays_in_zone(shape) else nodes
             volume = min(volumes, key=lambda name: volumes[name].bit_count(), default="")
             self.classes.append(PodClass(record.pod, self._requests(record), nodes, likely, volume, exclusions))
         return self._numbers[key]

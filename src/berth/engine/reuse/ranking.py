@@ -170,7 +170,7 @@ class Reuse:
                 return None
         key, versions = (
             (pod.pod.controller, *pod.labels.items()),
-            (cluster.pod_index.term_version, cluster.listers.version),
+            (cluster.pod_index.term_version, cluster.listers.version_without_budgets),
         )
         last = known.rules_of.get(key)
         if last and last[0] == versions:

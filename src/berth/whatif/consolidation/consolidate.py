@@ -22,6 +22,7 @@ from berth.nodegroups.prices import Prices, instance_type, read_prices
 from berth.simulator import NodeTemplate
 from berth.simulator.demand import Demand
 from berth.whatif.consolidation.blockers import blockers, doubtful
+from berth.whatif.consolidation.gaps import Gaps
 from berth.whatif.consolidation.needs import Minimum, Needs
 from berth.whatif.consolidation.offers import Offers
 from berth.whatif.consolidation.proposals import Proposals, Step
@@ -35,6 +36,8 @@ from berth.whatif.simulation import Simulation
 
 _NODES_PER_COMMAND = 50
 _AKS_MODE = "kubernetes.azure.com/mode"
+_WORK_FOR_SINGLE_DRAINS = 12_000
+"""In scheduling decisions, for draining on their own the nodes that stay with no known reason."""
 
 
 class _OutOfTime(Exception):
@@ -67,7 +70,8 @@ def consolidate(
             raise _OutOfTime
 
     simulation.show_live_cluster()
-    return _Consolidator(simulation, prices, headroom / 100, max_moves, check_time).run()
+    consolidator = _Consolidator(simulation, prices, headroom / 100, max_moves, check_time)
+    return consolidator.run(has_time_limit=time_limit is not None)
 
 
 def _not_selected(simulation: Simulation, nodes: dict[str, Node]) -> dict[str, str]:
@@ -118,13 +122,14 @@ class _Consolidator:
         self._search = Search(self._proposals, self._replay, self._test, self._unchanged, places, doubtful(demand))
         self._timed_out = False
 
-    def run(self) -> Consolidation:
+    def run(self, *, has_time_limit: bool) -> Consolidation:
         try:
             if not self._stuck:
-                self._search.remove_nodes()
+                self._search.remove_nodes(has_time_limit=has_time_limit)
             if self._offers.by_name and not self._stuck:
                 propose = self._proposals.replacements(self._offers.for_node, self._offers.may_add)
                 self._search.replace_nodes(propose, self._emptiest_first())
+            self._drain_unexplained()
         except _OutOfTime:
             self._timed_out = True
         return self._result(self._search.best, self._search.proof)
@@ -219,9 +224,22 @@ class _Consolidator:
             stuck=self._stuck,
         )
 
+    def _drain_unexplained(self) -> None:
+        """The search may have ended before it came to a node that cannot be drained even while all others stay."""
+        limit, self._replay.label = self._replay.spent + _WORK_FOR_SINGLE_DRAINS, "Finding why nodes must stay"
+        for name in [name for name, reason in self._reasons(self._search.best) if not reason]:
+            if self._replay.spent < limit and (fault := self._replay.fault_alone(self._nodes[name])):
+                self._search.objections[name] = fault
+
     def _kept(self, plan: Step) -> Iterator[KeptNode]:
+        ended = "the time limit ended the search" if self._timed_out else "the search reached its limit of work"
+        for name, reason in self._reasons(plan):
+            yield KeptNode(name, reason or f"{ended} before this node was proven removable; run again after this plan")
+
+    def _reasons(self, plan: Step) -> Iterator[tuple[str, str | None]]:
+        """Yield each node that stays with its reason, if one is known. The most certain kind of reason is chosen."""
         proposals, gone = self._proposals, set(plan.remove)
-        remaining, with_margin = proposals.remaining(plan), proposals.remaining(plan, 1)
+        remaining, gaps = proposals.remaining(plan), Gaps(proposals, plan)
         for name in (name for name in self._nodes if name not in gone):
             reason = self._blockers.get(name) or proposals.needs.why_not(remaining.spare, name)
             if not reason and remaining.moved + (pods := proposals.moves([name])) > self._max_moves:
@@ -229,13 +247,7 @@ class _Consolidator:
             reason = reason or self._search.objections.get(name)
             if not reason and self._stuck:
                 reason = "the manifests do not fit even with every node"
-            if not reason and with_margin.lacking([proposals.needs.demand.row[name]]).max() > 0:
-                reason = (
-                    "its room is needed as slack: the scheduler fills nodes evenly, "
-                    "so with less the largest pods may find no gap"
-                )
-            ended = "the time limit ended the search" if self._timed_out else "the search reached its limit of work"
-            yield KeptNode(name, reason or f"{ended} before this node was proven removable; run again after this plan")
+            yield name, reason or gaps.why_needed(name)
 
     def _addition(self, name: str, templates: Sequence[NodeTemplate]) -> Addition:
         group, node = self._offers.by_name[name].group, templates[0].node

@@ -40,6 +40,10 @@ class Need:
     nodes: Mask | None = None
     largest: Floats | None = None
     """By how much the node's largest pod exceeds the smallest of all. That much may be unusable on any node."""
+    classes: Mask | None = None
+    """The classes of pods that it adds up."""
+    where: str = ""
+    """Its nodes in words."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,10 +152,7 @@ class Needs:
         demand, nodes = self.demand, self.demand.mask(bits)
         is_confined = confined[demand.pod_classes]
         rows, requests = demand.pod_rows[is_confined] + 1, demand.requests[demand.pod_classes[is_confined]]
-        where = "the other nodes"
-        if bits != self._usable:
-            example = next((pod_class for pod_class in demand.classes if pod_class.nodes == bits), demand.classes[0])
-            where += f" that pod {example.pod.key} can use"
+        where = self._in_words(bits, confined)
 
         def sums(amounts: Floats, spare: Floats) -> tuple[Floats, float]:
             own = np.bincount(rows, amounts, len(nodes) + 1)  # The first entry is for the pods that have no node.
@@ -165,13 +166,25 @@ class Needs:
                 continue
             largest = np.zeros(len(nodes) + 1)
             np.maximum.at(largest, rows, amounts - (sizes[0] if len(sizes) else 0))
-            yield Need(*sums(amounts, free), partial(_lacks, where, name), is_certain, name, nodes, largest[1:])
+            reason = partial(_lacks, where, name)
+            yield Need(*sums(amounts, free), reason, is_certain, name, nodes, largest[1:], confined, where)
             for size in sizes[-_LARGE_SIZES:].tolist() if is_certain and name != "pods" else ():
                 further.append(Need(*sums(amounts // size, free // size), partial(_no_gap, where, name, size)))
             if self._headroom and is_certain and name in ("cpu", "memory"):
                 spare = free - np.floor(demand.allocatable[:, column] * self._headroom)
                 further.append(Need(*sums(amounts, spare), partial(lacks_headroom, where, name, self._headroom)))
         yield from further
+
+    def _in_words(self, bits: int, confined: Mask) -> str:
+        if bits == self._usable:
+            return "the other nodes"
+        demand = self.demand
+        zone = next((zone for zone, own in demand.zones.items() if zone and bits and not bits & ~own), None)
+        if zone and bits == demand.zones[zone] & self._usable:
+            return f"the other nodes in zone {zone}"
+        alike = [demand.classes[index] for index in np.flatnonzero(confined).tolist()]
+        example = next(pod_class for pod_class in alike if bits in (pod_class.nodes, pod_class.likely_nodes))
+        return f"the other nodes that pod {example.pod.key} can use"
 
 
 def _lacks(where: str, resource: str, lacking: float) -> str:

@@ -68,6 +68,10 @@ class Remaining:
         lacking[self._ignored] = 0
         return lacking
 
+    def after(self, row: int) -> tuple[Floats, Floats]:
+        """Return what would be spare of each need if this node went too, and on how many nodes."""
+        return self.spare - self._needs.gives[row], self._nodes - self._needs.counts[row]
+
 
 class Proposals:
     def __init__(
@@ -162,9 +166,12 @@ class Proposals:
         """Return every set of candidates that the sums allow and that would be a better plan, the best first."""
         names, floor = self.candidates, self.worth(best)
         plans = (Step(chosen) for count in range(len(names)) for chosen in combinations(names, count + 1))
-        better = (plan for plan in plans if self.worth(plan) > floor and self.moves(plan.remove) <= self._most)
-        allowed = (plan for plan in better if self.remaining(plan).spare[self.needs.is_certain].min() >= 0)
-        return sorted(allowed, key=self.worth, reverse=True)
+        better = (plan for plan in plans if self.worth(plan) > floor and self.is_possible(plan))
+        return sorted(better, key=self.worth, reverse=True)
+
+    def is_possible(self, plan: Step) -> bool:
+        """Whether a plan keeps the limit on moves and all the certain sums."""
+        return self.moves(plan.remove) <= self._most and self.remaining(plan).spare[self.needs.is_certain].min() >= 0
 
     def replacements(self, offers: Mapping[str, tuple[str, ...]], may_add: Callable[[Counter[str]], bool]) -> Propose:
         """`offers` has the kinds of node that could replace each node, and `may_add` checks their groups' limits."""

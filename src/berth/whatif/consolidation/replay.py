@@ -142,6 +142,15 @@ class Replay:
         assert proof
         return dataclasses.replace(proof, seeds=seeds)
 
+    def fault_alone(self, node: Node) -> str | None:
+        """Say what goes wrong if only this node is drained, with one seed."""
+        self._collect_garbage()
+        self._report("", 0, 0)
+        outage = dataclasses.replace(self._outage, nodes=frozenset([node.name]))
+        with carried_out(self._simulation, {node.name: node}, {}, outage) as run:
+            self.spent += run.cluster.cost + run.autoscaling.cost + _DECISIONS_PER_RUN
+            return next((why for _, why in self._faults(run, {node.name})), None)
+
     def proof(self, run: Run) -> Proof:
         """Read a run's end state, while the engine shows it."""
         scenario, engine, outcome = self._simulation.scenario, self._simulation.engine, run.outcome
@@ -190,9 +199,12 @@ class Replay:
         cluster, outcome = run.cluster, run.outcome
         unschedulable = {pod.key for pod in outcome.unschedulable}
         unschedulable = {eviction.pod.key for key, eviction in cluster.plane.replaces.items() if key in unschedulable}
+        homeless = {pod.workload: pod for pod in outcome.pods if not pod.node and _key(pod) in unschedulable}
         for pod in (pod for pod in outcome.pods if pod.is_subject):
             if pod.node is None:
-                yield pod.origin, _stranded(pod, is_unschedulable=_key(pod) in unschedulable)
+                # A budget that waits for an unschedulable pod is not the cause.
+                cause = homeless.get(pod.workload, pod) if pod.budgets else pod
+                yield pod.origin, _stranded(cause, is_unschedulable=_key(cause) in unschedulable)
             elif pod.node in drained and pod.origin:
                 yield (
                     pod.origin,
