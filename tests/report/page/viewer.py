@@ -5,6 +5,7 @@ from tests.whatif.questions import write
 
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 800}
 
+_NAVIGATE = "(fragment) => new Promise((done) => { addEventListener('popstate', () => done()); %s })"
 _ROWS = """(table) => {
   const titles = [...table.tHead.rows[0].cells].map((cell) => cell.textContent);
   const rows = [];
@@ -15,9 +16,7 @@ _ROWS = """(table) => {
   }
   return rows;
 }"""
-_FACTS = (
-    """(list) => Object.fromEntries([...list.children].map((it) => [...it.children].map((it) => it.textContent)))"""
-)
+_FACTS = "(list) => Object.fromEntries([...list.children].map((it) => [...it.children].map((it) => it.textContent)))"
 _LAYOUT_FAULTS = r"""() => {
   const faults = [], width = document.documentElement.clientWidth;
   const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), range = document.createRange();
@@ -78,7 +77,7 @@ class Viewer:
         self.tab.wait_for_selector("main:not([aria-busy])")
 
     def go(self, fragment):
-        self.tab.evaluate("(fragment) => { location.hash = fragment }", fragment)
+        self.tab.evaluate(_NAVIGATE % "location.hash = fragment", fragment)
 
     def click(self, name, within="body"):
         self.tab.locator(within).get_by_role("link", name=name).first.click()
@@ -87,7 +86,7 @@ class Viewer:
         self.tab.get_by_role("searchbox").fill(text)
 
     def back(self):
-        self.tab.evaluate("new Promise((done) => { addEventListener('popstate', done); history.back() })")
+        self.tab.evaluate(_NAVIGATE % "history.back()")
 
     def text(self, selector="main"):
         return self.tab.locator(selector).first.text_content()
