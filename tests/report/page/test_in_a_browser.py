@@ -92,7 +92,7 @@ def test_after_a_drain_a_zone_is_as_full_as_the_nodes_that_are_left(viewer, show
 def test_a_node_whose_gpus_are_all_taken_is_full(viewer, show):
     gpus = {"nvidia.com/gpu": "2"}
     plugin = [node("plugin", resources=gpus), *running("train", ["plugin"], cpu="480m", resources=gpus)]
-    claims = [devices.device_class(), devices.resource_slice("dra", devices.gpus(2)), devices.resource_claim("new")]
+    claims = [devices.device_class(), served(devices.resource_slice("dra", devices.gpus(2))), devices.resource_claim("new")]
     claims.append(served(devices.allocated("held", "dra", "gpu-0")))
     show("plan", *plugin, node("dra"), *claims, pod("p", resourceClaims=devices.using("new")))
     assert viewer.tab.locator(".nodes li").all_text_contents() == [
