@@ -97,6 +97,11 @@ function scarcest(resources) {
   return names.reduce((most, name) => (share(resources, name) > share(resources, most) ? name : most), names[0]);
 }
 
+/** Returns a number by which to sort nodes. Those that are drained or lost come last, as full as they were. */
+function fullnessRank(node) {
+  return node.fullness ?? Math.min(node.was ?? 0, 1) - 2;
+}
+
 /** Returns cpu, memory, and the extended resources and devices that these nodes have. */
 function mainResources(nodes) {
   const names = new Set(nodes.flatMap((node) => Object.keys(node.after ?? node.before ?? {})));

@@ -42,7 +42,7 @@ function nodeTable(id, nodes, options) {
     {
       title: "fullest resource",
       cell: (node) => node.fullness !== null && [el("b", percent(node.fullness)), " ", nameText(node.scarcest)],
-      order: (node) => node.fullness ?? -1,
+      order: fullnessRank,
       descending: true,
     },
     ...mainResources(nodes).map(shareColumn),

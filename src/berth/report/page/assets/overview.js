@@ -12,7 +12,7 @@ function nodeRow(node) {
 
 /** Returns the nodes of one zone and architecture: all by name in a small cluster, and else the fullest. */
 function poolView(members, isAlone) {
-  const nodes = sorted(members, (node) => node.fullness ?? -1, true);
+  const nodes = sorted(members, fullnessRank, true);
   const [zone, architecture] = [zoneOf(nodes[0]), architectureOf(nodes[0])];
   if (model.nodes.length <= FEW_NODES || nodes.length <= FULLEST_NAMED) {
     return [!isAlone && el("h4", architecture), el("ul.nodes", nodes.map(nodeRow))];

@@ -3,7 +3,10 @@
 const FIRST_FOUND = 20;
 const MOST_PODS_EXPLAINED = 3;
 
-/** Returns the items whose `namespace/name` has the text: those with just that name, those that start so, the rest. */
+/**
+ * Returns the items whose `namespace/name` has the text. Those with just that name come first, and then those whose name
+ * starts with it, the shortest first.
+ */
 function matching(items, text) {
   const [exact, starting, rest] = [[], [], []];
   for (const item of items) {
@@ -12,7 +15,8 @@ function matching(items, text) {
     const name = key.slice(key.length - item.name.length);
     (name === text || key === text ? exact : name.startsWith(text) ? starting : rest).push(item);
   }
-  return exact.concat(sorted(starting, (item) => item.name.length), rest);
+  const byLength = [...groupBy(starting, (item) => item.name.length)].sort(([a], [b]) => a - b);
+  return exact.concat(...byLength.map(([, alike]) => alike), rest);
 }
 
 /** Reads a query, which may start with a kind as kubectl or Berth writes it: "deploy/web" or "Deployment shop/web". */
