@@ -43,7 +43,7 @@ def consolidate(
         question,
         simulation,
         result,
-        report=lambda: consolidation_report(result, wide=question.wide),
+        report=lambda: consolidation_report(result, wide=question.wide, for_page=simulation.for_page),
         document=lambda: consolidation_document(result),
     )
 

@@ -39,6 +39,6 @@ def explain(
         question,
         simulation,
         result,
-        report=lambda: explanation_report(result, wide=question.wide),
+        report=lambda: explanation_report(result, wide=question.wide, for_page=simulation.for_page),
         document=lambda: explanation_document(result),
     )

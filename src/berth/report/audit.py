@@ -13,6 +13,7 @@ _TONES: dict[Portability, Tone] = {
     Portability.HELD: "warning",
     Portability.UNKNOWN: "warning",
     Portability.MOVABLE: "good",
+    Portability.THERE: "plain",
 }
 
 
@@ -41,7 +42,8 @@ def audit_report(audit: Audit) -> Report:
                 noun="workload",
                 wide=["unreadable images"],
             )
-            sections.append(Section(f"{portability.capitalize()}: {counted(len(rows), 'workload')}", [table], tone))
+            title = f"{portability.capitalize()}: {counted(len(rows), 'workload')}"
+            sections.append(Section(title, [table], tone, detail=portability is Portability.THERE))
     totals = [
         (str(name), f"{share.pods:,}", *_amounts(share.cpu, share.memory)) for name, share in audit.shares.items()
     ]

@@ -13,18 +13,18 @@ _ROWS_SHOWN = 10
 _COMMANDS_SHOWN = 25
 
 
-def consolidation_report(result: Consolidation, *, wide: bool = False) -> Report:
-    """Return the result as a report. `wide` adds a row for each node."""
-    sections = [
-        *_waste(result),
-        *_kept(result),
-        *([_nodes(result)] if wide else []),
-        *_moves(result),
-        *_steps(result),
-        _summary(result),
-    ]
-    verdict = last_line(result, _verdict(result))
-    return Report(verdict, [*sections, *stuck_sections(result.stuck)], finding_lines(result.findings))
+def consolidation_report(result: Consolidation, *, wide: bool = False, for_page: bool = False) -> Report:
+    """Return the result as a report. `wide` adds a row for each node.
+
+    What matters most comes last, near the verdict, but first in a web page, which lists the moves by itself.
+    """
+    stuck, summary = stuck_sections(result.stuck), _summary(result)
+    if for_page:
+        sections = [*stuck, summary, *_steps(result), *_kept(result), *_waste(result)]
+    else:
+        nodes = [_nodes(result)] if wide else []
+        sections = [*_waste(result), *_kept(result), *nodes, *_moves(result), *_steps(result), summary, *stuck]
+    return Report(last_line(result, _verdict(result)), sections, finding_lines(result.findings))
 
 
 def consolidation_document(result: Consolidation) -> Document:

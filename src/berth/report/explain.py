@@ -25,11 +25,11 @@ _SHORT_NAMES = {
 }
 
 
-def explanation_report(explanation: Explanation, *, wide: bool = False) -> Report:
+def explanation_report(explanation: Explanation, *, wide: bool = False, for_page: bool = False) -> Report:
     """Return the explanation as a report.
 
     With no names it starts with the table of causes, and the sections on the workloads are detail if there are several.
-    Replicas with the same result share one section. `wide` adds a row for each pod.
+    Replicas with the same result share one section. `wide` adds a row for each pod. A web page has every section.
     """
     subject = [pod for pod in explanation.pods if pod.is_subject]
     cases: dict[object, list[ExplainedPod]] = {}
@@ -39,14 +39,14 @@ def explanation_report(explanation: Explanation, *, wide: bool = False) -> Repor
     most = 0 if causes and len({pod.workload for pod in subject}) > 1 else _CASES_SHOWN
     sections = [Section("", [triage_table(causes)])] if causes else []
     sections += [_section(pods, detail=position >= most) for position, pods in enumerate(cases.values())]
-    if most and (rest := list(cases.values())[most:]):
+    if most and not for_page and (rest := list(cases.values())[most:]):
         rows = [(str(pods[0].workload), f"{len(pods):,}", _outcome(pods[0])) for pods in rest]
         table = Table(("workload", "pods", "outcome"), rows, most=_CASES_SHOWN, noun="workload")
         sections.append(Section("More (name one to see its details)", [table]))
     if wide and subject:
         listed = [(f"{pod.namespace}/{pod.name}", str(pod.workload), _outcome(pod)) for pod in subject]
         sections.append(Section("", [Table(("pod", "workload", "outcome"), listed)]))
-    if asides := list(_asides(explanation, subject, has_details=bool(most))):
+    if asides := list(_asides(explanation, subject, has_details=bool(most) or for_page)):
         sections.append(Section("", asides))
     sections += stuck_sections(explanation.stuck)
     seen = refused_line(explanation.stuck) if explanation.stuck else _verdict(explanation, subject)

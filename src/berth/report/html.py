@@ -2,16 +2,20 @@
 
 import gzip
 from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from hashlib import sha256
 from importlib.resources import files
+from itertools import count
 
 import msgspec
 from jinja2 import Environment, StrictUndefined
 
 from berth.base.text import printable
-from berth.report.blocks import Line, Report
+from berth.report.blocks import Lazy, Line, Report, Section
 from berth.report.page.data import page_data
 from berth.report.page.picture import picture_of
+from berth.report.reasons import not_worked_out
 from berth.whatif.simulation import Simulation
 
 _STYLES = ("theme", "layout", "tables", "charts")
@@ -27,6 +31,7 @@ def page(report: Report, simulation: Simulation, result: object) -> str:
 
     The simulation must be `for_page`, so that the result has the pods on each node.
     """
+    report = replace(report, sections=list(_affordable(report.sections, simulation.most_explained)))
     picture = picture_of(simulation, result)
     data = msgspec.json.encode(page_data(report, picture, simulation))
     style = "".join(_asset(f"{name}.css") for name in _STYLES)
@@ -42,6 +47,16 @@ def page(report: Report, simulation: Simulation, result: object) -> str:
         style=style,
         script=script,
     )
+
+
+def _affordable(sections: Iterable[Section], most: int) -> Iterator[Section]:
+    """Yield the sections. Of those that are slow to work out, the ones after the first `most` only say so."""
+    slow = count()
+    for section in sections:
+        if isinstance(section.blocks, Lazy) and next(slow) >= most:
+            yield replace(section, blocks=[not_worked_out("To get them, give its name to berth explain.")])
+        else:
+            yield section
 
 
 def _asset(name: str) -> str:

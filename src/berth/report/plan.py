@@ -9,7 +9,7 @@ from berth.model.workloads import WorkloadRef
 from berth.report.blocks import Document, Line, Report, Section, Table, Tone, long_list
 from berth.report.findings import finding_lines, last_line, result_fields, stuck_documents, stuck_sections
 from berth.report.losses import loss_blocks, loss_document
-from berth.report.reasons import failure_lines, fix_document, pod_fields
+from berth.report.reasons import failure_lines, fix_document, not_worked_out, pod_fields
 from berth.report.triage import triage_table
 from berth.report.upgrade import upgrade_document, upgrade_section
 from berth.whatif.explain import ExplainedPod
@@ -51,19 +51,23 @@ def plan_report(
     if wide and workloads:
         summary.append(Section("", [_pod_table([pod for pods in failed + placed for pod in pods])]))
     summary = [section for section in summary if section.blocks]
-    problems = list(_problems(plan, failed, is_shown))
+    problems = list(_problems(plan, failed, is_shown, for_page=for_page))
     if selected is not None:
         problems.append(Section("", list(_left_out(plan, subject, selected))))
     sections = problems + summary if for_page else summary + problems
     return Report(last_line(plan, _verdict(plan, subject)), sections, finding_lines(plan.findings))
 
 
-def _problems(plan: Plan, failed: list[list[PlannedPod]], is_shown: Callable[[WorkloadRef], bool]) -> Iterator[Section]:
+def _problems(
+    plan: Plan, failed: list[list[PlannedPod]], is_shown: Callable[[WorkloadRef], bool], *, for_page: bool
+) -> Iterator[Section]:
     """When many workloads fail, one table has their causes, and the section on each is detail."""
     explained = {pod.workload: pod for pod in plan.unplaced}
     rollouts = {rollout.workload: rollout for rollout in plan.rollouts if not rollout.finishes}
     if are_many := len(failed) > _FAILURES_IN_FULL:
-        hint = Line("Each fix is for one pod. For the details, add --show-all.", "quiet")
+        hint = Line(
+            f"Each fix is for one pod. For the details, {'open a workload' if for_page else 'add --show-all'}.", "quiet"
+        )
         yield Section("Why pods cannot be placed", [triage_table(unplaced_by_cause(plan, is_shown)), hint], "bad")
     for pods in failed:
         name = pods[0].workload
@@ -206,6 +210,8 @@ def _failure(pods: list[PlannedPod], explained: ExplainedPod | None, rollout: Ro
         ):
             others.setdefault(pod.message, []).append(f"{pod.namespace}/{pod.name}")
     lines += long_list(([Line(f"{some(names)}: {message}")] for message, names in others.items()), 3)
+    if not explained and any(message.startswith("0/") for message in others):
+        lines.append(not_worked_out("To get them, plan this workload with fewer others."))
     return Section(f"{pods[0].workload}: {len(unplaced):,} of {counted(len(pods), 'pod')} unplaced", lines, "bad")
 
 

@@ -62,6 +62,13 @@ def fix_lines(pod: ExplainedPod, called: str = "it", said: str = "") -> Iterator
         yield Line(f"No fix was found: none of the changes that Berth tried makes {called} schedulable.", "warning")
 
 
+def not_worked_out(advice: str) -> Line:
+    """Return the line that stands in for the reasons and fixes of a workload that came too late in a long list."""
+    return Line(
+        f"Reasons by node and fixes were not worked out, since so many workloads need them. {advice}", "warning"
+    )
+
+
 def pod_fields(pod: PlannedPod | ExplainedPod) -> Document:
     """Return the JSON keys that a pod has in both `plan` and `explain`."""
     return {

@@ -3,6 +3,7 @@
 import pytest
 
 from berth.model.labels import ZONE
+from berth.whatif.simulation import Simulation
 from tests.report.page.viewer import DESKTOP, PHONE, Viewer, html_of, saved
 from tests.support import devices
 from tests.support.browser import chromium
@@ -92,7 +93,11 @@ def test_after_a_drain_a_zone_is_as_full_as_the_nodes_that_are_left(viewer, show
 def test_a_node_whose_gpus_are_all_taken_is_full(viewer, show):
     gpus = {"nvidia.com/gpu": "2"}
     plugin = [node("plugin", resources=gpus), *running("train", ["plugin"], cpu="480m", resources=gpus)]
-    claims = [devices.device_class(), served(devices.resource_slice("dra", devices.gpus(2))), devices.resource_claim("new")]
+    claims = [
+        devices.device_class(),
+        served(devices.resource_slice("dra", devices.gpus(2))),
+        devices.resource_claim("new"),
+    ]
     claims.append(served(devices.allocated("held", "dra", "gpu-0")))
     show("plan", *plugin, node("dra"), *claims, pod("p", resourceClaims=devices.using("new")))
     assert viewer.tab.locator(".nodes li").all_text_contents() == [
@@ -251,6 +256,16 @@ def test_every_failing_workload_has_its_reasons_and_fixes_or_says_that_none_was_
         assert f"lower the cpu request of container main from {10 + number} to 4" in viewer.text()
     viewer.go("workload=Deployment default/odd")
     assert "No fix was found" in viewer.text()
+
+
+@pytest.mark.parametrize("command", ["plan", "explain"])
+def test_past_the_limit_a_workload_says_why_it_has_no_fixes(viewer, show, monkeypatch, command):
+    monkeypatch.setattr(Simulation, "most_explained", 1)
+    show(command, node("a"), deployment("first", cpu=9), deployment("second", cpu=8), at="q=first")
+    assert "lower the cpu request" in viewer.text()
+    viewer.search("second")
+    assert "1 Insufficient cpu" in viewer.text()
+    assert "Reasons by node and fixes were not worked out" in viewer.text()
 
 
 def test_names_stay_text_in_every_view(viewer, show):

@@ -42,15 +42,17 @@ def page_data(report: Report, picture: Picture, simulation: Simulation) -> Docum
 
 
 def _section(section: Section) -> Document:
-    return {"title": printable(section.title), "tone": section.tone, "blocks": list(map(_block, section.blocks))}
+    blocks = list(map(_block, section.blocks))
+    return {"title": printable(section.title), "tone": section.tone, "isDetail": section.detail, "blocks": blocks}
 
 
 def _block(block: Line | Table) -> Document:
     if isinstance(block, Line):
-        return {"text": printable(block.text), "tone": block.tone, "indent": block.indent}
+        return {"text": printable(block.text), "tone": block.tone, "indent": block.indent, "isCommand": block.command}
     tones = block.tones or ["plain"] * len(block.rows)
-    rows = [{"cells": list(map(printable, row)), "tone": tone} for row, tone in zip(block.rows, tones, strict=True)]
-    return {"header": list(map(printable, block.header)), "rows": rows}
+    kept = [column for column, title in enumerate(block.header) if title not in block.wide]
+    header, *cells = ([printable(row[column]) for column in kept] for row in (block.header, *block.rows))
+    return {"header": header, "rows": [{"cells": row, "tone": tone} for row, tone in zip(cells, tones, strict=True)]}
 
 
 def _node(name: str, picture: Picture, last: Mapping[str, NodeUsage]) -> Document:

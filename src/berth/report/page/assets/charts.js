@@ -25,7 +25,13 @@ function meter(before, after) {
 function profile(nodes) {
   const count = Math.min(nodes.length, PROFILE_COLUMNS);
   const drawn = Array.from({ length: count }, (_, index) => nodes[Math.floor((index * nodes.length) / count)]);
-  return withAttributes(el("div.profile", drawn.map((node) => bar(node.was, node.fullness))), { "aria-hidden": "true" });
+  return withAttributes(
+    el(
+      "div.profile",
+      drawn.map((node) => bar(node.was, node.fullness)),
+    ),
+    { "aria-hidden": "true" },
+  );
 }
 
 function legend() {
@@ -48,5 +54,8 @@ function jointFigures(nodes) {
     name,
     sharesText(jointShare(before, "before", name), jointShare(after, "after", name)),
   ]);
-  return facts({ "nodes in service": change(number(before.length), number(after.length)), ...Object.fromEntries(shares) });
+  return facts({
+    "nodes in service": change(number(before.length), number(after.length)),
+    ...Object.fromEntries(shares),
+  });
 }

@@ -27,5 +27,8 @@ function badge(text, tone) {
 /** Returns a list of terms and their values, without the terms that have none. */
 function facts(entries) {
   const known = Object.entries(entries).filter(([, value]) => value);
-  return el("dl.facts", known.map(([term, value]) => el("div", el("dt", term), el("dd", value))));
+  return el(
+    "dl.facts",
+    known.map(([term, value]) => el("div", el("dt", term), el("dd", value))),
+  );
 }

@@ -41,7 +41,10 @@ function table(id, columns, items, { first, sortedBy, toneOf, noteOf } = {}) {
   const rows = shown.map((item, index) => {
     const note = noteOf?.(item, shown[index - 1]);
     return [
-      el(`tr.${toneOf?.(item) ?? ""}`, drawn.map((one) => cell(one, index))),
+      el(
+        `tr.${toneOf?.(item) ?? ""}`,
+        drawn.map((one) => cell(one, index)),
+      ),
       note && el("tr.note", withAttributes(el("td", note), { colspan: drawn.length })),
     ];
   });

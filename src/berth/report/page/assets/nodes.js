@@ -47,7 +47,12 @@ function nodeTable(id, nodes, options) {
     },
     ...mainResources(nodes).map(shareColumn),
     figure("pods", podCounts, (node) => node.after?.pods?.[0] ?? -1),
-    ending()?.workload && figure("more replicas", (node) => number(node.more), (node) => node.more),
+    ending()?.workload &&
+      figure(
+        "more replicas",
+        (node) => number(node.more),
+        (node) => node.more,
+      ),
     nodes.some(({ remarks }) => remarks.length) && {
       title: "remark",
       cell: ({ remarks: [first] }) => first && lineView(first),
@@ -61,7 +66,10 @@ function nodeTable(id, nodes, options) {
 /** Returns the choice of the workload that `capacity` draws, and what else the nodes' figures need said. */
 function aboutFigures() {
   const workloads = model.endings.filter(({ workload }) => workload).map(({ workload }) => [workload, workload]);
-  return [workloads.length > 0 && chooser("Filled with", "drawn", workloads), model.caption && el("p.quiet", model.caption)];
+  return [
+    workloads.length > 0 && chooser("Filled with", "drawn", workloads),
+    model.caption && el("p.quiet", model.caption),
+  ];
 }
 
 function nodesView(state) {
@@ -70,7 +78,9 @@ function nodesView(state) {
     ["Architecture", "architecture", architectureOf],
     ["State", "state", (node) => node.state?.text ?? "in service"],
   ];
-  const nodes = model.nodes.filter((node) => filters.every(([, key, valueOf]) => !state[key] || state[key] === valueOf(node)));
+  const nodes = model.nodes.filter((node) =>
+    filters.every(([, key, valueOf]) => !state[key] || state[key] === valueOf(node)),
+  );
   const choosers = filters.map(([label, key, valueOf]) => {
     const values = [...new Set(model.nodes.map(valueOf))].sort();
     return values.length > 1 && chooser(label, key, [["", "any"], ...values.map((value) => [value, value])]);
@@ -78,7 +88,8 @@ function nodesView(state) {
   return [
     el("div.heading", el("h2", counted(nodes.length, "node")), choosers),
     aboutFigures(),
-    nodes.length > 0 && card(null, jointFigures(nodes), nodeTable("nodes", nodes, { sortedBy: "fullest resource" }), legend()),
+    nodes.length > 0 &&
+      card(null, jointFigures(nodes), nodeTable("nodes", nodes, { sortedBy: "fullest resource" }), legend()),
   ];
 }
 
@@ -89,7 +100,11 @@ function resourceTable(node) {
   const columns = [
     { title: "resource", cell: nameText },
     { title: "share", cell: (name) => meter(share(node.before, name), share(node.after, name)) },
-    { title: "requested", cell: (name) => change(requested(node.before, name), requested(node.after, name)), style: "figure" },
+    {
+      title: "requested",
+      cell: (name) => change(requested(node.before, name), requested(node.after, name)),
+      style: "figure",
+    },
     { title: "allocatable", cell: (name) => amount(name, resources[name][1]), style: "figure" },
     { title: "free", cell: free, style: "figure", optional: true },
   ];
@@ -104,7 +119,8 @@ function nodeView(node) {
     "more replicas": ending()?.workload && number(node.more),
     taints: node.taints.length > 0 && lines(node.taints),
   });
-  const labels = node.labels.length > 0 && el("details", el("summary", counted(node.labels.length, "label")), lines(node.labels));
+  const labels =
+    node.labels.length > 0 && el("details", el("summary", counted(node.labels.length, "label")), lines(node.labels));
   const pods = podTable("pods", node.pods, { resources: mainResources([node]), first: MOST_PODS_ON_A_NODE, on: node });
   return [
     el("div.heading", el("h2", el("span.kind", "Node"), " ", node.name, " ", stateBadge(node))),

@@ -3,7 +3,7 @@
 const FEW_NODES = 40;
 const FULLEST_NAMED = 3;
 const FIRST_ZONES = 8;
-const FIRST_AFFECTED = 15;
+const FIRST_AFFECTED = 10;
 
 function nodeRow(node) {
   const figures = node.scarcest && [meter(node.was, node.fullness), el("span.quiet", node.scarcest)];
@@ -50,14 +50,17 @@ function affectedCard() {
     link({ view: "pods", status: text }, badge(`${number(count)} ${text}`, tone)),
   );
   const pods = podTable("affected", model.affected, { resources: [], first: FIRST_AFFECTED });
-  return card(["Pod by pod ", el("span.badges", counts)], pods);
+  const caveat = model.affected.some((pod) => pod.after) && el("p.quiet", "The scheduler may choose other nodes.");
+  return card(["Pod by pod ", el("span.badges", counts)], pods, caveat);
 }
 
 function overview() {
   const findings = model.findings.length > 0 && sectionView("findings", findingsSection());
   const isInDoubt = document.querySelector("h1").classList.contains("warning");
-  const sections = sectionsView("answer", model.sections);
+  const byDetail = groupBy(model.sections, (section) => section.isDetail);
+  const sections = sectionsView("answer", byDetail.get(false) ?? []);
+  const details = byDetail.has(true) && [el("h3.about", "In detail"), sectionsView("details", byDetail.get(true))];
   const affected = model.affected.length > 0 && affectedCard();
-  const answer = el("div", isInDoubt ? [findings, sections, affected] : [sections, findings, affected]);
+  const answer = el("div", isInDoubt ? [findings, sections] : [sections, findings], affected, details);
   return el("div.columns.overview", answer.hasChildNodes() && answer, nodesPanel());
 }

@@ -36,7 +36,10 @@ function adjust(address, { replace = false } = {}) {
 function chooser(label, key, options) {
   const choices = options.map(([value, text]) => withAttributes(el("option", text), { value }));
   const select = withAttributes(el("select", choices), { id: `choose-${key}` });
-  select.selectedIndex = Math.max(options.findIndex(([value]) => value === route()[key]), 0);
+  select.selectedIndex = Math.max(
+    options.findIndex(([value]) => value === route()[key]),
+    0,
+  );
   select.addEventListener("change", () => adjust(fragment({ ...route(), [key]: select.value })));
   return el("label.chooser", el("span.quiet", label), select);
 }

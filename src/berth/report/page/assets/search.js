@@ -49,7 +49,9 @@ function searchView(query) {
   const summary = counts || (sections.length ? "No name matches, but the answer has these words" : "Nothing matches");
   return [
     el("div.heading", el("h2", summary)),
-    groups.map(([noun, items, draw]) => card(counted(items.length, noun), draw(`${noun}s`, items, { first: FIRST_FOUND }))),
+    groups.map(([noun, items, draw]) =>
+      card(counted(items.length, noun), draw(`${noun}s`, items, { first: FIRST_FOUND })),
+    ),
     sectionsView("about", sections, 5),
   ];
 }

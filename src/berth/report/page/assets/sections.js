@@ -1,11 +1,10 @@
 // Draws the report's sections and findings, which are the ones that a terminal prints.
 
-const FIRST_SECTIONS = 30;
+const FIRST_SECTIONS = 20;
 const FIRST_REPORT_ROWS = 20;
 const FIGURE = /^[-+]?[\d,.]+[A-Za-z%]{0,2}(\/[\d,]+| of [\d,]+| \(\d+%\))?$/;
 
-function lineView({ text, tone, indent }) {
-  const isCommand = /^(kubectl|#) /.test(text);
+function lineView({ text, tone, indent, isCommand }) {
   return el(`p.${tone}.${indent ? "indented" : ""}`, isCommand ? el("code", text) : linked(text));
 }
 
@@ -46,12 +45,14 @@ function findingsSection() {
   return { title: counted(count, "finding"), tone, blocks };
 }
 
-/** Returns the parts of the report whose text passes a test. A section whose title passes is kept whole. */
+/** Returns the parts of the report whose text passes a test. A section whose title passes comes first, and whole. */
 function sectionsWhere(test) {
-  const narrowed = [...model.sections, { ...findingsSection(), title: "Findings" }].map((section) =>
-    test(section.title) ? section : { ...section, blocks: blocksWhere(section.blocks, test) },
-  );
-  return narrowed.filter((section) => section.blocks.length);
+  const passes = groupBy([...model.sections, { ...findingsSection(), title: "Findings" }], ({ title }) => test(title));
+  const narrowed = (passes.get(false) ?? []).map((section) => ({
+    ...section,
+    blocks: blocksWhere(section.blocks, test),
+  }));
+  return [...(passes.get(true) ?? []), ...narrowed].filter((section) => section.blocks.length);
 }
 
 /** Returns what the report says about a node or a workload. */
