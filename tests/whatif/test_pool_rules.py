@@ -5,11 +5,12 @@ import json
 import pytest
 
 import berth
+from benchmarks.objects import volume
 from berth.model.labels import ARCH, HOSTNAME, INSTANCE_TYPE, ZONE
 from tests.release.test_json import GROUP
 from tests.support.objects import node
-from tests.whatif.consolidation.test_consolidate import KARPENTER, changed, nodes, with_pod
-from tests.whatif.questions import running, simulate
+from tests.whatif.consolidation.test_consolidate import CLAIM, KARPENTER, changed, nodes, with_pod
+from tests.whatif.questions import running, served, simulate
 from tests.whatif.test_devices import CLASS, TEMPLATE, gpu_node, training
 from tests.whatif.test_provisioning import POOL, pool
 from tests.whatif.test_resilience import codes
@@ -62,6 +63,12 @@ def test_another_size_is_another_instance_type(shape, fits):
 def test_another_instance_type_does_not_have_the_old_ones_devices(shape, fits):
     cluster = *gpu_node("a", 1), *nodes("b", labels={INSTANCE_TYPE: "plain"}), CLASS, TEMPLATE, *training(["a"])
     assert berth.plan(simulate(*cluster), replace=f"{HOSTNAME}=a", new_shape=shape).fits == fits
+
+
+@pytest.mark.parametrize(("replaced", "is_lost"), [("a", True), ("b", False)])
+def test_a_local_volume_that_no_pod_uses_goes_with_its_node(replaced, is_lost):
+    simulation = simulate(*OLD, *WEB, served(CLAIM, phase="Bound"), volume("disk", HOSTNAME, "a", "data"))
+    assert ("local-volume-lost" in codes(berth.plan(simulation, replace=f"{HOSTNAME}={replaced}"))) == is_lost
 
 
 def test_another_architecture_is_warned_of():

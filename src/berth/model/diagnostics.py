@@ -159,6 +159,7 @@ class Code(StrEnum):
     NODES_WITHOUT_LABEL = "nodes-without-label", Effect.WARNING
     UPGRADE_INTERRUPTS = "upgrade-interrupts", Effect.WARNING
     CONTROL_PLANE_LOST = "control-plane-lost", Effect.DOUBTS_PASS
+    LOCAL_VOLUME_LOST = "local-volume-lost", Effect.WARNING
     OVER_GROUP_LIMIT = "over-group-limit", Effect.DOUBTS_PASS
     KARPENTER_WAITS = "karpenter-waits", Effect.DOUBTS_PASS
     NOT_FINISHED = "not-finished", Effect.DOUBTS_PASS
@@ -174,6 +175,7 @@ class Code(StrEnum):
     # Consolidation
     GANG_DISRUPTED = "gang-disrupted", Effect.WARNING
     NO_PRICE = "no-price", Effect.WARNING
+    NO_NODE_LEFT = "no-node-left", Effect.WARNING
     NO_SPOT_PRICE = "no-spot-price", Effect.WARNING
     LESS_RESILIENT = "less-resilient", Effect.WARNING
     NODE_LEAVING = "node-leaving", Effect.DOUBTS_PASS

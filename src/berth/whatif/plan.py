@@ -26,7 +26,7 @@ from berth.whatif.new_pool import NewPool
 from berth.whatif.node_names import nodes_matching, nodes_to_drain, nodes_to_lose
 from berth.whatif.outage import Outage
 from berth.whatif.outcome import Outcome, PlannedPod, Rollout
-from berth.whatif.pool_rules import about_pools
+from berth.whatif.pool_rules import about_pools, lost_volumes
 from berth.whatif.scale_up import Autoscaling, Growth
 from berth.whatif.simulation import Simulation
 from berth.whatif.time_limit import TimeLimit
@@ -142,7 +142,7 @@ def plan(
             asked, lambda: _before_upgrade(carry_out(simulation, replacement=None)), simulation.progress
         )
         upgrade = read_upgrade(asked, run.upgrade, outcome, spare)
-        diagnostics += about_pools(simulation, list(old.values()), asked)
+        diagnostics += (*about_pools(simulation, list(old.values()), asked), *lost_volumes(simulation, old))
         diagnostics += upgrade_findings(upgrade, timed_out=timed_out, search_timed_out=not spare and limit.has_passed)
     judgement = simulation.judge(diagnostics, outcome.stuck.keys(), needs_nodes=bool(outcome.samples))
     return Plan(

@@ -1,13 +1,14 @@
-"""The findings about a pool upgrade that the pool's own limits, or Karpenter's rules, would not let through."""
+"""The findings about a pool upgrade that its pods do not show: limits, Karpenter's rules, and unused volumes."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from berth.base.text import counted, some
 from berth.model.diagnostics import Code, Diagnostic
 from berth.model.node import Node
 from berth.model.node_autoscalers import NodePool
 from berth.model.quantity import format_amount
+from berth.model.volumes import PersistentVolumeClaim
 from berth.model.workloads import WorkloadRef
 from berth.nodegroups.discovery import Group
 from berth.nodegroups.disruption import DRIFTED, allowed_at_once
@@ -15,6 +16,7 @@ from berth.nodegroups.groups import total_capacity
 from berth.nodegroups.known_taints import is_leaving
 from berth.nodegroups.taints import DO_NOT_DISRUPT, karpenter_protects
 from berth.simulator.pool_upgrade import Replacement
+from berth.whatif.local_volumes import unused_local_claims
 from berth.whatif.simulation import Simulation
 
 
@@ -32,6 +34,15 @@ def about_pools(simulation: Simulation, old: Sequence[Node], asked: Replacement)
             yield from _over_limit(group, before, before - total_capacity(counting) + total_capacity(coming[group]))
         if group.pool and replaced:
             yield from _held_by_karpenter(simulation, group.pool, replaced, len(groups.nodes_of(group)))
+
+
+def lost_volumes(simulation: Simulation, old: Container[str]) -> Iterator[Diagnostic]:
+    """A local volume that a pod uses strands that pod, and so fails the plan. This finds the others."""
+    state = simulation.scenario.cluster.state
+    for node, claim in unused_local_claims(state, state.of(PersistentVolumeClaim).values(), state.of(Node).values()):
+        if node in old:
+            problem = f"the volume of the claim {claim}, which no pod uses, would be lost with the node {node}"
+            yield Code.LOCAL_VOLUME_LOST.finding(problem, supply="a copy of the data, or --accept if it is not needed")
 
 
 def _over_limit(group: Group, before: Counter[str], after: Counter[str]) -> Iterator[Diagnostic]:

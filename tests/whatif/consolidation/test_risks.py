@@ -2,8 +2,9 @@
 
 import pytest
 
-from berth.model.labels import HOSTNAME, INSTANCE_TYPE, OS
-from tests.support.objects import pod
+from benchmarks.objects import volume
+from berth.model.labels import HOSTNAME, INSTANCE_TYPE, OS, ZONE
+from tests.support.objects import job, pod
 from tests.whatif.consolidation.test_consolidate import (
     CLAIM,
     DB,
@@ -35,6 +36,11 @@ STAYS = {
     "a budget of 0": ([*budgets({"nodes": "0"}), *DB], "allows no Underutilized node", "node-pool-budget"),
     "a budget for empty nodes": (budgets({"nodes": "0%", "reasons": ["Empty"]}), "no Empty node", "node-pool-budget"),
     "a finalizer": ([*nodes("ab"), *with_pod(DB, finalizers=["x.test/y"])], "finalizer x.test/y", "pod-finalizer"),
+    "an unused local volume": (
+        [*nodes("ab"), served(CLAIM, phase="Bound"), volume("disk", HOSTNAME, "a", "data")],
+        "the claim default/data, which no pod uses",
+        None,
+    ),
     "Windows": ([*nodes("a"), *nodes("b", labels={OS: "windows"}), *DB], "runs windows", "may-not-start"),
     "arm64": ([*nodes("a"), *nodes("b", arch="arm64"), *OTHER_IMAGE], "from amd64 to arm64", "other-architecture"),
 }
@@ -52,12 +58,26 @@ def test_a_node_stays_unless_the_risk_is_accepted(documents, reason, code):
 STATIC = served(pod("proxy-a", nodeName="a"), ("Node", "a"), phase="Running")
 STATIC = changed(STATIC, annotations={"kubernetes.io/config.source": "file", "kubernetes.io/config.mirror": "x"})
 LEAVING = changed(*nodes("b"), deletionTimestamp="2026-01-01T00:00:00Z")
+NIGHTLY = served(job("nightly", cpu=6))
+NIGHTLY |= {"kind": "CronJob", "spec": {"schedule": "0 0 * * *", "jobTemplate": {"spec": NIGHTLY["spec"]}}}
+UNMATCHED = {"apiVersion": "kube-berth.io/v1", "kind": "ClusterAutoscalerStatus", "metadata": {"name": "status"}}
+UNMATCHED = served(UNMATCHED | {"groups": [{"name": "asg", "minSize": 2, "maxSize": 2, "target": 2}]})
 GOES = {
     "nothing": ([*nodes("ab"), *DB], None),
     "its image runs on arm64": ([*nodes("a"), *nodes("b", arch="arm64"), *DB], None),
     "a budget for another reason": ([*budgets({"nodes": "0", "reasons": ["Drifted"]}), *DB], None),
     "a scheduled budget": ([*budgets({"nodes": "0", "schedule": "0 9 * * *"}), *DB], "node-pool-budget"),
     "a static pod": ([*nodes("ab"), STATIC], "static-pod-lost"),
+    "an unused zonal volume": ([*nodes("ab", zone="x"), served(CLAIM), volume("disk", ZONE, "x", "data")], None),
+    "a workload at 0": ([*nodes("ab"), *running("idle", "", nodeSelector={HOSTNAME: "a"})], "no-node-left"),
+    "a workload at 0 that fits elsewhere": ([*nodes("ab"), *running("idle", "")], None),
+    "a CronJob": ([*nodes("a", cpu=8), *nodes("b"), NIGHTLY], "no-node-left"),
+    "a CronJob that Karpenter serves": (
+        [*nodes("a", cpu=8, labels={POOL: "general"}), *nodes("b"), pool(), NIGHTLY],
+        None,
+    ),
+    "a group with no known minimum": ([*nodes("a", labels={POOL: "general"}), *nodes("b")], "node-group"),
+    "a minimum with no known nodes": ([*nodes("ab"), UNMATCHED], "node-group"),
     "one node": ([*nodes("ab"), *running("db", "ab")], "less-resilient"),
     "spot": ([*nodes("a"), *nodes("b", labels={CAPACITY_TYPE: "spot"}), *DB], "less-resilient"),
     "a node that is being deleted": ([*nodes("a"), LEAVING, *DB], "node-leaving"),

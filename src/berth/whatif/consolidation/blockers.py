@@ -7,6 +7,7 @@ from berth.controlplane.state import has_custom_owner, owner_of
 from berth.model.diagnostics import Code
 from berth.model.node import CORDON, Node
 from berth.model.pod import Pod, is_daemon_or_static, is_ready
+from berth.model.volumes import PersistentVolumeClaim
 from berth.model.workloads import WorkloadRef
 from berth.nodegroups.disruption import EMPTY, UNDERUTILIZED, allowed_at_once
 from berth.nodegroups.taints import may_be_protected, node_protection, pod_protection
@@ -15,6 +16,7 @@ from berth.whatif.consequences import lasting_finalizer
 from berth.whatif.consolidation.risks import is_going
 from berth.whatif.control_plane_loss import runs_control_plane
 from berth.whatif.gaps import missing_volumes
+from berth.whatif.local_volumes import unused_local_claims
 from berth.whatif.simulation import Simulation
 from berth.whatif.verdict import accept_argument
 
@@ -44,6 +46,10 @@ def blockers(simulation: Simulation, plane: ControlPlane, demand: Demand) -> dic
                 if alike.volume
                 else "since none meets its node selector, node affinity and tolerations"
             )
+    claims = plane.store.all(PersistentVolumeClaim)
+    for node, claim in unused_local_claims(simulation.scenario.cluster.state, claims, demand.nodes):
+        reason = f"it holds the volume of the claim {claim}, which no pod uses; move the data, or delete the claim"
+        found.setdefault(node, reason)
     return found
 
 

@@ -1,13 +1,16 @@
 """The findings about what a plan gives up or relies on, though every evicted pod runs again."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
+
+from msgspec.structs import replace
 
 from berth.base.text import counted, some
 from berth.model.diagnostics import Code, Diagnostic
 from berth.model.node import Node
 from berth.model.pod import Pod, is_daemon, is_daemon_or_static
-from berth.model.workloads import WorkloadRef
+from berth.model.workloads import CronJob, Deployment, StatefulSet, WorkloadRef, template_of
+from berth.nodegroups.discovery import Source
 from berth.nodegroups.disruption import UNDERUTILIZED, allowed_at_once
 from berth.nodegroups.known_taints import is_leaving
 from berth.nodegroups.prices import capacity_type
@@ -56,7 +59,8 @@ def risks(
             problem = f"the static pod {name} runs only on {some(sorted(names))}, and nothing starts it elsewhere"
             yield Code.STATIC_POD_LOST.finding(problem, supply="its manifest on a node that stays")
     yield from homes.findings({name for name, node in nodes.items() if capacity_type(node) == "spot"})
-    yield from _pace(simulation, [nodes[name] for name in remove])
+    yield from _about_groups(simulation, [nodes[name] for name in remove])
+    yield from _idle_workloads(simulation, nodes, gone)
 
 
 class _Homes:
@@ -82,10 +86,39 @@ class _Homes:
             yield Code.LESS_RESILIENT.finding(problem, supply="a node selector for on-demand nodes")
 
 
-def _pace(simulation: Simulation, removed: Sequence[Node]) -> Iterator[Diagnostic]:
-    """A NodePool's budgets do not hold up `kubectl drain`, so say how fast Karpenter itself would go."""
+def _idle_workloads(simulation: Simulation, nodes: Mapping[str, Node], gone: Set[str]) -> Iterator[Diagnostic]:
+    """Find the CronJobs, and the workloads that are scaled to 0, whose next pod fits only nodes that go for good."""
+    scenario, engine, group_of = simulation.scenario, simulation.engine, simulation.node_groups.group_of
+    refilled = {group_of(node) for name, node in nodes.items() if engine.node(name) is None}
+    refilled.update(group for group in simulation.node_groups.groups if group.source is not Source.LABELS)
+    lost = [name for name in gone if group_of(nodes[name]) not in refilled]
+    kept = [name for name in nodes if name not in gone and engine.node(name)]
+    for name, workload in scenario.workloads.items() if lost else ():
+        is_scaled_down = isinstance(workload, Deployment | StatefulSet) and workload.spec.replicas == 0
+        if is_scaled_down or (isinstance(workload, CronJob) and not workload.spec.suspend):
+            template = template_of(workload)
+            metadata = replace(template.metadata, name=f"{name.name}/next", namespace=name.namespace)
+            pod = scenario.admission.admit(Pod(metadata, template.spec))
+            if isinstance(pod, Pod) and not engine.cycle(pod, among=kept).fits and engine.cycle(pod, among=lost).fits:
+                problem = "would have no node for its next pod, which fits only nodes that the plan removes"
+                yield Code.NO_NODE_LEFT.saying(name, problem, supply="a node that stays for it, or an autoscaler")
+
+
+def _about_groups(simulation: Simulation, removed: Sequence[Node]) -> Iterator[Diagnostic]:
+    """Name the minimums that could not be applied, and the pace to which Karpenter itself would keep."""
     groups = simulation.node_groups
-    for group, count in Counter(map(groups.group_of, removed)).items():
+    counts = Counter(map(groups.group_of, removed))
+    unread = [group.name for group in counts if group and group.source is Source.LABELS]
+    if unread:
+        problem = f"only labels show the group {some(unread)}, so the plan may take it below its minimum size"
+        yield Code.NODE_GROUP.finding(
+            problem, supply="its NodePool, the autoscaler's status, or --nodegroups"
+        ).as_note()
+    for unmatched in groups.groups if unread or None in counts else ():
+        if not unmatched.selector and (least := unmatched.limits.min_nodes):
+            problem = f"{unmatched} must keep {counted(least, 'node')}, but its nodes are not known"
+            yield Code.NODE_GROUP.finding(f"{problem}, so the plan may leave fewer")
+    for group, count in counts.items():
         if group and group.pool:
             size = len(groups.nodes_of(group))
             most, least = (allowed_at_once(group.pool, UNDERUTILIZED, size, scheduled=at) for at in (False, True))
