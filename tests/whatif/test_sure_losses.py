@@ -59,6 +59,8 @@ CASES = {
     "it stays on an unreachable node": (web(tolerations=[{"operator": "Exists"}]), False),
     "it may go to the lost node": (web(tolerations=[{"operator": "Exists", "effect": "NoSchedule"}]), False),
     "it may go to a Windows node": ([node("w", labels={"kubernetes.io/os": "windows"}), *web()], False),
+    "it may go to another architecture": ([node("r", arch="arm64"), *web()], False),
+    "its image runs on both architectures": ([node("r", arch="arm64"), *web(), *running("like", ["r"])], True),
     "it is being scaled down": (scaled(web(), 2), False),
     "it is being scaled up": (scaled(web(), 4), False),
 }

@@ -1,6 +1,6 @@
 """Counts the nodes that are sure to stay open to a pod while other pods are placed, whatever the scheduler chooses."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
@@ -28,13 +28,17 @@ class SpareNodes:
     its own. A pod with any other rule gets a count of 0.
     """
 
-    def __init__(self, engine: Engine, doubtful: Iterable[str]) -> None:
-        """`doubtful` names the nodes on which a pod might not start. The engine's nodes must not change."""
-        self._engine = engine
-        self._doubtful = engine.cluster.nodes.named(doubtful)
+    def __init__(self, engine: Engine, kind: Callable[[Node], Hashable]) -> None:
+        """A pod must start on all the nodes of one `kind`, or on none. The engine's nodes must not change."""
+        self._engine, nodes = engine, engine.cluster.nodes
+        first: dict[Hashable, int] = {}
+        self._examples = np.zeros(nodes.size, np.intp)
+        """For each slot, that of the first node of its kind."""
+        for slot in nodes.slot_of.values():
+            self._examples[slot] = first.setdefault(kind(nodes[slot]), slot)
 
     def count(self, pod: Pod, starts_on: Callable[[Node], bool]) -> int:
-        """`starts_on` is asked about the doubtful nodes that the pod could get. One "no" makes the count 0."""
+        """`starts_on` is asked about one node of each kind that the pod could get. One "no" makes the count 0."""
         cluster, record = self._engine.cluster, self._engine.cluster.shapes.record(pod)
         if not self._is_simple(record):
             return 0
@@ -50,7 +54,8 @@ class SpareNodes:
                 passing &= ~rejection.nodes
                 if name in NODE_ONLY:
                     allowed &= ~rejection.nodes
-        if not all(starts_on(cluster.nodes[slot]) for slot in np.flatnonzero(allowed & self._doubtful).tolist()):
+        examples = np.bincount(self._examples[allowed]).nonzero()[0]
+        if not all(starts_on(cluster.nodes[slot]) for slot in examples.tolist()):
             return 0
         return self._in_every_domain(passing, filtering.states.get(_SPREAD, []))
 

@@ -21,15 +21,12 @@ def other_architecture(scenario: Scenario, engine: Engine, outcome: Outcome) -> 
     for moved in outcome.pods:
         if not (moved.origin and moved.node and moved.is_subject):
             continue
-        old, new = _architecture(live.get(moved.origin)), _architecture(live.get(moved.node) or engine.node(moved.node))
+        old, new = architecture(live.get(moved.origin)), architecture(live.get(moved.node) or engine.node(moved.node))
         if old == new or not (old and new) or (moved.workload, new) in tried:
             continue
         tried.add((moved.workload, new))
         pod = outcome.samples.get(moved.workload)
-        if pod is None or any(need.key.removeprefix("beta.") == ARCH for need in node_requirements(pod.spec)):
-            continue
-        running = state.cached("images by architecture", lambda: _running_images(state))
-        if image := next((image for image in _images(pod) if (image, new) not in running), None):
+        if pod and (image := unproven_image(state, pod, new)):
             yield Code.OTHER_ARCHITECTURE.saying(
                 moved.workload,
                 f"has a pod that moves from {old} to {new} ({moved.node}), and nothing shows that {image} runs there",
@@ -37,7 +34,15 @@ def other_architecture(scenario: Scenario, engine: Engine, outcome: Outcome) -> 
             )
 
 
-def _architecture(node: Node | None) -> str:
+def unproven_image(state: ClusterState, pod: Pod, arch: str) -> str | None:
+    """Return one of the pod's images that is not known to run on an architecture."""
+    if any(need.key.removeprefix("beta.") == ARCH for need in node_requirements(pod.spec)):
+        return None
+    running = state.cached("images by architecture", lambda: _running_images(state))
+    return next((image for image in _images(pod) if (image, arch) not in running), None)
+
+
+def architecture(node: Node | None) -> str:
     return node.metadata.labels.get(ARCH, "") if node else ""
 
 
@@ -47,7 +52,7 @@ def _images(pod: Pod) -> Iterator[str]:
 
 def _running_images(state: ClusterState) -> set[tuple[str, str]]:
     return {
-        (image, _architecture(node))
+        (image, architecture(node))
         for node in state.of(Node).values()
         for pod in state.pods_on(node.name)
         if is_ready(pod)

@@ -1,5 +1,6 @@
 """Works out a node's loss without simulating it, where all its pods are sure to come back on the other nodes."""
 
+from collections.abc import Hashable
 from functools import partial
 
 from berth.controlplane.apiserver import ApiServer
@@ -13,6 +14,7 @@ from berth.simulator.spare_nodes import SpareNodes
 from berth.whatif.control_plane_loss import runs_control_plane
 from berth.whatif.idle_pods import is_unusual
 from berth.whatif.losses import WorkloadLoss, workload_loss, worst_first
+from berth.whatif.other_architecture import architecture, unproven_image
 from berth.whatif.plan import Run
 from berth.whatif.simulation import Simulation
 
@@ -26,8 +28,8 @@ class SureLosses:
         """The engine must show the simulation's cluster, both here and in `of`."""
         self._scenario = scenario = simulation.scenario
         self._api = ApiServer(Store(scenario.cluster.state), features=scenario.cluster.features)
-        doubtful = (node.name for node in scenario.nodes if is_unusual(node) or node.spec.taints)
-        self._spare = SpareNodes(simulation.engine, doubtful)
+        self._spare = SpareNodes(simulation.engine, _kind)
+        self._is_mixed = len(set(filter(None, map(architecture, scenario.nodes)))) > 1
         self._replacements: dict[WorkloadRef, tuple[WorkloadRef, Pod]] = {}
         """By ReplicaSet, its workload and a pod that it has made."""
         self._room: dict[WorkloadRef, int] = {}
@@ -76,12 +78,19 @@ class SureLosses:
             avoids_lost_node = untolerated(OUTAGE_TAINTS, pod.spec.tolerations, ("NoSchedule",))
             room = 0
             if avoids_lost_node and not pod.spec.scheduling_gates:
-                room = self._spare.count(pod, partial(_starts_on, pod))
+                room = self._spare.count(pod, partial(self._starts_on, pod))
             quota = self._api.quotas.headroom(pod)
             self._room[owner] = min(room, quota[0]) if quota else room
         return self._room[owner]
 
+    def _starts_on(self, pod: Pod, node: Node) -> bool:
+        """Whether a pod that is put on the node becomes Ready, and gets no finding for being there."""
+        if self._is_mixed and unproven_image(self._scenario.cluster.state, pod, architecture(node)):
+            return False
+        return self._api.is_reachable(node.name) and not (is_unusual(node) or evicting_taint(pod, node))
 
-def _starts_on(pod: Pod, node: Node) -> bool:
-    is_reachable = all(taint.key != OUTAGE_TAINTS[0].key for taint in node.spec.taints)
-    return is_reachable and not (is_unusual(node) or evicting_taint(pod, node))
+
+def _kind(node: Node) -> Hashable:
+    """Return all that `_starts_on` reads of a node."""
+    taints = tuple((taint.key, taint.value, taint.effect) for taint in node.spec.taints)
+    return taints, architecture(node), is_unusual(node)
