@@ -9,7 +9,7 @@ from berth.controlplane.admission import RefusedPod
 from berth.controlplane.changes import Delete, Phase
 from berth.controlplane.control_plane import ClusterModel, ControlPlane, in_order
 from berth.controlplane.controllers import Replica, next_job, unused_name
-from berth.controlplane.workloads.base import Controller, PodSet, copies, pod_of
+from berth.controlplane.workloads.base import PodSet, copies, pod_of
 from berth.controlplane.workloads.job import JobController
 from berth.model.meta import Object
 from berth.model.pod import Pod
@@ -78,15 +78,12 @@ class DesiredState:
         if name.kind in ("CronJob", "DaemonSet") or self.plane.store.workload(name) is None:
             return []
         controller = self.plane.controllers.controller(name)
-        reason = self.first_refusal(controller) if controller.progress().missing else None
+        reason = self.refusal(next(controller.next_pods())) if controller.progress().missing else None
         return self.plane.not_created(controller, reason) if reason else []
 
-    def first_refusal(self, controller: Controller) -> str | None:
+    def refusal(self, pod: Pod | RefusedPod) -> str | None:
         """Return why the API server would refuse a controller's next pod, if it would."""
-        first = next(controller.next_pods(), None)
-        if isinstance(first, Pod):
-            return self.plane.api.refusal(first)
-        return first.reason if first else None
+        return pod.reason if isinstance(pod, RefusedPod) else self.plane.api.refusal(pod)
 
     def more_replicas(self, name: WorkloadRef, sample: Pod | RefusedPod | None) -> Iterator[Replica | RefusedPod]:
         """Yield the next pods of a workload without end. One that has no known controller gets copies of `sample`.

@@ -41,7 +41,7 @@ def loss_blocks(losses: Sequence[WorkloadLoss], most: int, *, reasons: bool = Tr
     causes: dict[str, list[str]] = {}
     for loss in losses:
         if reasons and loss.message:
-            causes.setdefault(cause_in_message(loss.message), []).append(loss.workload.key)
+            causes.setdefault(cause_in_message(loss.message, loss.workload.namespace), []).append(loss.workload.key)
     yield from long_list(
         ([Line(f"Pods of {some(names)} do not come back: {cause}")] for cause, names in causes.items()), most
     )

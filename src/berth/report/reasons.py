@@ -19,18 +19,18 @@ _GROUPS_SHOWN = 6
 def failure_lines(pod: ExplainedPod, called: str = "it") -> Iterator[Line]:
     """Yield what follows the scheduler's or the API server's message: the failed rules, the causes and the fixes."""
     message = pod.message or ""
-    if cause_of_refusal(message):
+    if cause_of_refusal(message, pod.namespace):
         advice = advice_on_refusal(message, pod.namespace)
         yield Line("The pod would not be created." + ("" if advice in message else f" To admit it, {advice}."))
         return
     yield from reason_lines(pod.nodes, said=message)
-    yield from fix_lines(pod, called, said=message)
+    yield from fix_lines(pod, called)
 
 
 def reason_lines(verdicts: Sequence[NodeVerdict], said: str = "") -> Iterator[Line]:
     """Yield the rules that the nodes fail. Nodes that fail the same rules are grouped, fewest failures first.
 
-    A rule that is the whole of the message `said`, as an error in a CEL selector is, is not repeated.
+    An error that the message `said` has in full, such as one in a CEL selector, is not repeated.
     """
     groups: dict[tuple[int, tuple[str, ...]], list[NodeVerdict]] = {}
     for verdict in verdicts:
@@ -44,14 +44,15 @@ def reason_lines(verdicts: Sequence[NodeVerdict], said: str = "") -> Iterator[Li
         yield Line(f"{counted(len(nodes), 'node')}: {some([node.name for node in nodes])}")
         for rule in rules:
             findings = [(n.name, o.finding) for n in nodes for o in n.objections if o.finding.rule == rule]
-            yield Line("the error above" if rule == said else _summed_up(rule, findings), indent=1)
+            is_said = " filter plugin: " in said and said.endswith(rule)
+            yield Line("the error above" if is_said else _summed_up(rule, findings), indent=1)
     if rest := [(rules, len(nodes)) for rules, nodes in ranked[_GROUPS_SHOWN:]]:
         by_rule = Counter(rule for rules, number in rest for rule in rules * number)
         yield Line(f"{counted(sum(number for _, number in rest), 'more node')}, failing several of these:")
         yield from (Line(f"{rule} ({number:,})", indent=1) for rule, number in by_rule.most_common(_GROUPS_SHOWN))
 
 
-def fix_lines(pod: ExplainedPod, called: str = "it", said: str = "") -> Iterator[Line]:
+def fix_lines(pod: ExplainedPod, called: str = "it") -> Iterator[Line]:
     """Yield the pod's causes, and then its fixes under a heading, which refers to the pod as `called`."""
     yield from (Line(cause, "warning") for cause in pod.causes)
     if pod.fixes:

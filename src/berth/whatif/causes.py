@@ -14,13 +14,13 @@ _NOT_MEANT_FOR_IT = ("untolerated taint", "node affinity/selector", "were unsche
 _STATES = {UNREACHABLE: "unreachable", "node.kubernetes.io/not-ready": "not Ready", "cordoned": "cordoned"}
 _QUOTA = re.compile(r"exceeded quota: ([^,]+), requested: (\S+), used: (\S+), limited: (\S+)")
 _REFUSALS = {
-    r"failed quota: ([^:]+): must specify": "quota {0} needs requests or limits",
+    r"failed quota: ([^:]+): must specify": "quota {namespace}/{0} needs requests or limits",
     r'violates PodSecurity "(\w+)': "refused by Pod Security ({0})",
     r'admission webhook "([^"]+)" denied': "refused by webhook {0}",
     r'failed calling webhook "([^"]+)"': "webhook {0} fails",
     r"ValidatingAdmissionPolicy '([^']+)'": "refused by policy {0}",
     r"(?:maximum|minimum) \S+ usage per|limit to request ratio": "refused by a LimitRange",
-    r'serviceaccount "([^"]+)" not found': "no ServiceAccount {0}",
+    r'serviceaccount "([^"]+)" not found': "no ServiceAccount {namespace}/{0}",
     r"no PriorityClass with name (\S+)": "no PriorityClass {0}",
 }
 
@@ -37,23 +37,26 @@ def cause_on_nodes(verdicts: Sequence[NodeVerdict]) -> str:
     return min(found, key=lambda words: (-found[words], words))
 
 
-def cause_in_message(message: str) -> str:
+def cause_in_message(message: str, namespace: str) -> str:
     """Return the cause as well as a message of kube-scheduler, a controller or admission tells it."""
-    if refusal := cause_of_refusal(message):
+    if refusal := cause_of_refusal(message, namespace):
         return refusal
     summary = re.match(r"0/\d+ nodes are available: (.*?)\.(?: |$)", message)
     if summary is None:
-        return re.split(r"\. |; ", message)[0].removesuffix(".")
+        return (
+            _shortened(message) if " filter plugin: " in message else re.split(r"\. |; ", message)[0].removesuffix(".")
+        )
     counts = {reason: int(number) for number, reason in re.findall(r"(?:^|, )(\d+) (.+?)(?=, \d|$)", summary[1])}
     meant = [reason for reason in counts if not any(words in reason for words in _NOT_MEANT_FOR_IT)]
     return _shortened(max(meant or counts, key=counts.__getitem__) if counts else summary[1])
 
 
-def cause_of_refusal(message: str) -> str | None:
+def cause_of_refusal(message: str, namespace: str) -> str | None:
+    """Return None unless the message is one of the refusals of admission that are known here."""
     if quota := _QUOTA.search(message):
-        return f"exceeded quota {quota[1]} ({', '.join(_amounts(quota[2]))})"
+        return f"exceeded quota {namespace}/{quota[1]} ({', '.join(_amounts(quota[2]))})"
     found = ((re.search(pattern, message), words) for pattern, words in _REFUSALS.items())
-    return next((words.format(*match.groups()) for match, words in found if match), None)
+    return next((words.format(*match.groups(), namespace=namespace) for match, words in found if match), None)
 
 
 def advice_on_refusal(message: str, namespace: str) -> str:
@@ -93,6 +96,8 @@ def _words(objections: Sequence[Objection]) -> str:
 
 def _shortened(reason: str) -> str:
     """Claims' names differ among a StatefulSet's pods, and anti-affinity fails in both directions at once."""
+    if error := re.match(r'running "(\w+)" filter plugin: ', reason):
+        return "a device selector fails" if "CEL" in reason else f"an error in the plugin {error[1]}"
     if "anti-affinity" in reason:
         return "pod anti-affinity"
     return re.sub(

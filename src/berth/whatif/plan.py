@@ -28,6 +28,7 @@ from berth.whatif.outage import Outage
 from berth.whatif.outcome import Outcome, PlannedPod, Rollout
 from berth.whatif.pool_rules import about_pools, lost_volumes
 from berth.whatif.scale_up import Autoscaling, Growth
+from berth.whatif.scope import Scope
 from berth.whatif.simulation import Simulation
 from berth.whatif.time_limit import TimeLimit
 from berth.whatif.upgrade import Upgrade, fewest_spare_nodes, read_upgrade, upgrade_findings
@@ -123,7 +124,9 @@ def plan(
     with carry_out(simulation) as run:
         outcome, explainer = run.outcome, Explainer(simulation, outage)
         first_pods: dict[WorkloadRef, Pod] = {}
-        for pod in outcome.unschedulable:
+        # The pods that the selector matches are explained first.
+        scope = Scope(selector=simulation.scope.selector)
+        for pod in sorted(outcome.unschedulable, key=lambda pod: not scope.has_pod(scenario, pod)):
             first_pods.setdefault(scenario.workload_of(pod), pod)
         unplaced = tuple(map(explainer.explain_now, list(first_pods.values())[: simulation.most_explained]))
         after = simulation.usage()

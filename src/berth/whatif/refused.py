@@ -7,8 +7,9 @@ from itertools import islice
 from berth.controlplane.admission import RefusedPod
 from berth.controlplane.state import owner_of
 from berth.controlplane.workloads.base import pod_of
+from berth.controlplane.workloads.daemon_set import DaemonSetController
 from berth.model.meta import Condition, find_condition
-from berth.model.workloads import CronJob, Job, ReplicaSet, WorkloadRef
+from berth.model.workloads import CronJob, Job, ReplicaSet, Workload, WorkloadRef
 from berth.whatif.simulation import Simulation
 
 _MOST_PODS = 1000
@@ -51,23 +52,27 @@ class Refusals:
         if workload is None or workload.terminating or isinstance(workload, CronJob) or _has_ended(workload):
             return None
         controller = plane.controllers.controller(name)
-        if not (missing := controller.progress().missing):
+        if isinstance(controller, DaemonSetController):
+            absent = list(controller.absent_pods())
+            missing, wanted = len(absent), iter(absent)
+        else:
+            missing, wanted = controller.progress().missing, controller.next_pods()
+        if not missing or (first := next(wanted, None)) is None:
             return None
         reported = self._reported.get(name)
-        reason = self._desired.first_refusal(controller) or (reported and _without_pod_name(reported.message))
+        reason = self._desired.refusal(first) or (reported and _without_pod_name(reported.message))
         if not reason:
             return None
-        pods = [RefusedPod(pod_of(pod), reason) for pod in islice(controller.next_pods(), min(missing, _MOST_PODS))]
-        if not pods:
-            return None
+        pods = [RefusedPod(pod_of(pod), reason) for pod in (first, *islice(wanted, min(missing, _MOST_PODS) - 1))]
         since = None if any(True for _ in controller.all_pods()) else workload.metadata.creation_timestamp
         return Shortfall(pods, missing - len(pods), reported.last_transition_time if reported else since)
 
 
-def _has_ended(workload: object) -> bool:
+def _has_ended(workload: Workload) -> bool:
     conditions = workload.status.conditions if isinstance(workload, Job) else ()
     return any(condition.type in ("Complete", "Failed") and condition.status == "True" for condition in conditions)
 
 
 def _without_pod_name(message: str) -> str:
-    return message.partition(" is forbidden: ")[2] or message or "its ReplicaSet reports FailedCreate"
+    """A snapshot leaves the message out, since it may quote the pod."""
+    return message.partition(" is forbidden: ")[2] or message or "FailedCreate; `kubectl describe replicaset` says why"

@@ -80,12 +80,19 @@ def unplaced_by_cause(plan: "Plan", shown: Callable[[WorkloadRef], bool]) -> tup
     by_message = {explained[name].message: cause for name, cause in causes.items()}
 
     def waiting(workload: WorkloadRef, message: str) -> Waiting:
+        cause = cause_in_message(message, workload.namespace)
+        if cause_of_refusal(message, workload.namespace):
+            return Waiting(workload, cause, lambda: advice_on_refusal(message, workload.namespace), message)
         if not message.startswith("0/"):
-            advice = advice_on_refusal(message, workload.namespace) if cause_of_refusal(message) else None
-            return Waiting(workload, cause_in_message(message), lambda: advice, message)
-        cause = causes.get(workload) or by_message.get(message) or cause_in_message(message)
+            return Waiting(workload, cause, lambda: "see the message, with -o wide", message)
+        cause = causes.get(workload) or by_message.get(message) or cause
         pod = explained.get(workload)
-        return Waiting(workload, cause, lambda: _best_fix(pod) if pod else f"not sought for {workload.key}", message)
+        return Waiting(
+            workload,
+            cause,
+            lambda: _best_fix(pod) if pod else "not sought; -l chooses the workloads to explain",
+            message,
+        )
 
     failed = Counter((pod.workload, pod.message or "") for pod in plan.pods if pod.is_subject and not pod.node)
     return by_cause(waiting(*key)._replace(pods=number) for key, number in failed.items() if shown(key[0]))
@@ -99,9 +106,7 @@ class Triager:
         self._causes: dict[Hashable, str] = {}
 
     def refused(self, pod: Pod, reason: str, since: str | None) -> Waiting:
-        cause = cause_of_refusal(reason) or f"not created: {cause_in_message(reason)}"
-        if "quota" in cause:
-            cause = cause.replace("quota ", f"quota {pod.namespace}/", 1)
+        cause = cause_of_refusal(reason, pod.namespace) or f"not created: {cause_in_message(reason, pod.namespace)}"
         workload = self._simulation.scenario.workload_of(pod)
         return Waiting(workload, cause, lambda: advice_on_refusal(reason, pod.namespace), reason, self._age(since))
 
@@ -138,7 +143,7 @@ class Triager:
 
     def _why_no_node(self, pod: Pod, explained: "ExplainedPod") -> str:
         if pod.spec.node_name or (gang_of(pod) and not (explained.message or "").startswith("0/")):
-            return cause_in_message(explained.message or "")
+            return cause_in_message(explained.message or "", pod.namespace)
         spec, engine = pod.spec, self._simulation.engine
         # Looking at every node is slow, so pods share the result if they are meant for the same nodes and fail alike.
         key = (

@@ -109,6 +109,11 @@ class DaemonSetController(Controller):
     def next_pods(self) -> Iterator[Pod | RefusedPod]:
         return filter(None, map(self._pod_for, (*self._nodes[_State.MISSING], *self._nodes[_State.OUTDATED])))
 
+    def absent_pods(self) -> Iterator[Pod | RefusedPod]:
+        """Yield the pod for each node that should have one and has none, whether or not the node has changed."""
+        bare = (node.name for node in self.api.store.all(Node) if not self._on_node.get(node.name))
+        return filter(None, map(self._pod_for, bare))
+
     def records(self) -> Iterator[Object]:
         updated = len(self.pods.active) - len(self._old)
         yield replace(self.obj, status=replace(self.obj.status, updated_number_scheduled=updated))

@@ -1,0 +1,188 @@
+import pytest
+
+import berth
+from berth.whatif.causes import cause_in_message
+from berth.whatif.inputs import gather
+from berth.whatif.snapshot import snapshot_lines
+from tests.support.objects import deployment, job, node, pod
+from tests.whatif.on_call import GPU, forty_pending, live, namespace, nodes, refused
+from tests.whatif.questions import served, simulate, write
+
+HOUR = 3600
+
+
+def rows(result):
+    return [(row.pods, row.cause, [name.name for name in row.workloads]) for row in result.triage]
+
+
+def test_forty_pods_have_five_causes_and_the_largest_is_first():
+    result = berth.explain(simulate(*forty_pending()))
+    assert rows(result) == [
+        (15, "Insufficient cpu", ["checkout", "search", "etl"]),
+        (10, "untolerated taint dedicated:NoSchedule", ["trainer"]),
+        (7, "nodeSelector needs disk=ssd", ["kafka"]),
+        (5, "pod anti-affinity", ["cache"]),
+        (3, "persistentvolumeclaim not found", ["reports"]),
+    ]
+    assert [row.waiting_seconds for row in result.triage] == [3 * HOUR, 0.75 * HOUR, 72 * HOUR, 3 * HOUR, 3 * HOUR]
+    assert [row.fix for row in result.triage] == [
+        "lower the cpu request of container main from 3 to 2",
+        "tolerate the taint dedicated:NoSchedule",
+        "drop disk=ssd from its nodeSelector",
+        "add a node like worker-a",
+        "There is no claim gone in namespace data.",
+    ]
+
+
+def test_workloads_with_no_pods_are_listed_and_fail_even_from_a_snapshot(tmp_path):
+    dump = write(tmp_path / "dump.json", *nodes(), *refused())
+    saved = tmp_path / "saved.json"
+    saved.write_bytes(b"".join(snapshot_lines(gather(dump)[0], cluster="", taken_at="2026-01-01T12:00:00Z")))
+    for path, denial in ((dump, "refused by webhook validate.kyverno.svc"), (saved, "not created: FailedCreate")):
+        result = berth.explain(berth.load(path))
+        assert result.verdict == "does-not-fit"
+        assert rows(result) == [
+            (6, "exceeded quota billing/compute (requests.cpu)", ["invoices"]),
+            (2, "refused by Pod Security (baseline)", ["agent"]),
+            (1, denial, ["wiki"]),
+        ]
+        assert result.triage[0].fix.startswith("raise requests.cpu in ResourceQuota billing/compute: 2 of 2 is used")
+        assert result.triage[2].waiting_seconds == 3 * HOUR
+
+
+def test_a_denial_that_only_the_replica_set_reports_fails_a_named_workload_too():
+    simulation = simulate(*nodes(), *refused())
+    assert "images must be signed" in berth.explain(simulation, "deploy/wiki").pods[0].message
+    [headroom] = berth.capacity(simulation, "deploy/wiki").workloads
+    assert (headroom.wanted, headroom.more, headroom.enough) == (1, 0, False)
+
+
+def test_only_a_workload_that_wants_pods_is_refused_and_any_number_is_counted():
+    ended = served(job("ended", namespace="billing", cpu=1), conditions=[{"type": "Failed", "status": "True"}])
+    suspended = served(job("held", namespace="billing", cpu=1, job_spec={"suspend": True}))
+    stale = live("tools", "mended", ["worker-a"], failure="an old denial")
+    quota, *_ = refused()
+    assert berth.explain(simulate(*nodes(), quota, ended, suspended, *stale)).triage == ()
+    agents = deployment("agents", namespace="billing", cpu=1) | {"kind": "DaemonSet"}
+    result = berth.explain(simulate(*nodes(), quota, served(agents), *live("billing", "typo", replicas=10**9, cpu=1)))
+    assert rows(result) == [(10**9 + 3, "exceeded quota billing/compute (requests.cpu)", ["typo", "agents"])]
+
+
+def test_pods_that_fit_are_pending_for_other_causes_and_those_that_need_no_help_are_last():
+    def starting(name, reason):
+        statuses = [{"name": "main", "state": {"waiting": {"reason": reason}}}]
+        return served(pod(name, nodeName="n"), phase="Pending", containerStatuses=statuses)
+
+    result = berth.explain(
+        simulate(
+            served(node("n")),
+            *(starting(f"new-{number}", "ContainerCreating") for number in range(3)),
+            *(starting(f"typo-{number}", "ImagePullBackOff") for number in range(2)),
+            served(pod("gated", schedulingGates=[{"name": "queue"}])),
+            served(pod("ignored")),
+        )
+    )
+    assert [(row.pods, row.cause, row.blocked) for row in result.triage] == [
+        (2, "has a node, but ImagePullBackOff", True),
+        (1, "fits, but default-scheduler has not taken it", True),
+        (1, "gated by queue", True),
+        (3, "has a node, and is starting", False),
+    ]
+
+
+TAINTED = [{"key": "t", "effect": "NoSchedule"}]
+ON_NODES = {
+    "Insufficient cpu and memory": ([node("a"), node("b", cpu=99, taints=TAINTED)], {"cpu": 9, "memory": "99Gi"}),
+    f"none of its nodes has {GPU}": ([node("a")], {"resources": {GPU: "1"}}),
+    "its nodes are cordoned": ([node("a", unschedulable=True)], {}),
+    "untolerated taint t:NoSchedule": (
+        [node("a", taints=TAINTED), node("b", arch="arm64")],
+        {"nodeSelector": {"kubernetes.io/arch": "amd64"}},
+    ),
+}
+
+
+@pytest.mark.parametrize("want", ON_NODES)
+def test_the_cause_is_what_fails_on_the_nodes_that_are_meant_for_the_pod(want):
+    cluster, spec = ON_NODES[want]
+    assert [row.cause for row in berth.explain(simulate(*cluster, pod("p", **spec))).triage] == [want]
+
+
+@pytest.mark.parametrize(
+    ("message", "want"),
+    [
+        (
+            "0/9 nodes are available: 1 Insufficient nvidia.com/gpu, 8 node(s) had untolerated taint(s). x",
+            "Insufficient nvidia.com/gpu",
+        ),
+        ("0/2 nodes are available: 2 node(s) had untolerated taint(s).", "untolerated taint(s)"),
+        (
+            "0/2 nodes are available: pod has unbound immediate PersistentVolumeClaims. x",
+            "pod has unbound immediate PersistentVolumeClaims",
+        ),
+        ("it is never created: no PriorityClass with name high was found", "no PriorityClass high"),
+        ("it has no controller to bring it back", "it has no controller to bring it back"),
+    ],
+)
+def test_the_cause_in_a_message(message, want):
+    assert cause_in_message(message, "shop") == want
+
+
+@pytest.mark.parametrize(
+    ("options", "names", "want"),
+    [
+        ({"namespace": "ml"}, (), {"trainer"}),
+        ({"selector": "team=data,app!=etl"}, (), {"kafka", "reports"}),
+        ({"namespace": "ml", "all_namespaces": True, "selector": "app in (etl,search)"}, ("pods",), {"etl", "search"}),
+        ({"namespace": "data"}, ("deploy",), {"etl", "kafka", "reports"}),
+    ],
+)
+def test_a_filter_narrows_the_list_but_not_the_cluster(options, names, want):
+    result = berth.explain(simulate(*forty_pending(), **options), *names)
+    assert {explained.workload.name for explained in result.pods} == want
+    assert not any(explained.fits for explained in result.pods)  # They would, without the pods of `web`.
+    assert result.left_out == 40 - len(result.pods)
+
+
+@pytest.mark.parametrize("options", [{"namespace": "shpo"}, {"selector": "app=wbe"}])
+@pytest.mark.parametrize(
+    "ask", [berth.explain, berth.resilience, lambda simulation: berth.capacity(simulation, "deploy")]
+)
+def test_a_filter_that_matches_nothing_is_an_error(ask, options):
+    with pytest.raises(berth.InputError, match="there is no pod or workload"):
+        ask(simulate(*forty_pending(), **options))
+
+
+def test_a_filter_with_nothing_pending_passes():
+    assert berth.explain(simulate(*forty_pending(), selector="app=web")).fits
+    assert berth.explain(simulate(*forty_pending(), namespace("empty"), namespace="empty")).fits
+
+
+@pytest.mark.parametrize("ask", [berth.explain, berth.capacity, berth.resilience, berth.plan])
+@pytest.mark.parametrize("options", [{"selector": "app=small"}, {"namespace": "default"}])
+def test_no_filter_hides_a_manifest_that_fails(ask, options):
+    cluster = served(node("a")), served(node("b"))
+    assert ask(simulate(*cluster, deployment("small"), **options)).fits
+    result = ask(simulate(*cluster, deployment("small"), deployment("big", namespace="other", cpu=9), **options))
+    assert result.verdict == "does-not-fit"
+
+
+def test_a_selector_asks_about_live_pods_beside_the_manifests():
+    assert not berth.explain(simulate(*forty_pending(), deployment("new"), selector="app=kafka")).fits
+
+
+def test_resilience_asks_only_about_what_is_selected():
+    cluster = served(node("a")), served(node("b")), *live("shop", "web", "ab", cpu=1), *live("data", "db", "a", cpu=3)
+    cluster += (*live("tools", "filler", "bb", cpu=1),)
+    assert berth.resilience(simulate(*cluster, selector="app=web")).fits
+    result = berth.resilience(simulate(*cluster, namespace="data"))
+    assert not result.fits
+    assert {loss.workload.name for scenario in result.scenarios for loss in scenario.workloads} == {"db"}
+
+
+def test_consolidate_removes_only_the_selected_nodes_and_may_use_the_others():
+    cluster = [served(node(name, labels={"pool": name[0]})) for name in ("a1", "a2", "b1", "b2")]
+    cluster += live("shop", "web", ["a1", "a2"], cpu=3)
+    assert sorted(berth.consolidate(simulate(*cluster, selector="pool=a")).remove) == ["a1", "a2"]
+    with pytest.raises(berth.InputError, match="no node matches"):
+        berth.consolidate(simulate(*cluster, selector="pool=c"))
