@@ -9,6 +9,7 @@ The release's source comes from this repository's git history, and uses this env
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -36,6 +37,14 @@ class Version:
         """The environment in which `python -m berth` runs this version."""
         return os.environ | {"PYTHONPATH": str(self.source), "OPENBLAS_NUM_THREADS": "1"}
 
+    @property
+    def chart(self):
+        return self.source.parent / "charts" / "berth"
+
+    def compiled(self):
+        subprocess.run([sys.executable, "-m", "compileall", "-q", self.source], check=True)
+        return self
+
     def berth(self, *arguments, **options):
         """Run a command to its end, and return what `measure` does."""
         return measure([sys.executable, "-m", "berth", *arguments], env=self.env, **options)
@@ -50,15 +59,27 @@ class Version:
 OURS = Version(ROOT / "src")
 
 
+class MissingRelease(Exception):
+    """This clone lacks the release's commit."""
+
+
+def unpack_release(folder):
+    """Put the release's source and chart in a folder, and compile the source."""
+    archive = shutil.which("git") and subprocess.run(
+        ["git", "archive", RELEASE, "src", "charts"], cwd=ROOT, capture_output=True, check=False
+    )
+    if not archive or archive.returncode:
+        raise MissingRelease(f"This needs the commit {RELEASE}. In a shallow clone, run `git fetch --unshallow`.")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return Version(Path(folder, "src")).compiled()
+
+
 @contextmanager
 def both_versions():
     """Yield this checkout and the release."""
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=ROOT, stdout=subprocess.PIPE, check=False)
-        if archive.returncode:
-            sys.exit(f"This benchmark needs the commit {RELEASE}. In a shallow clone, run `git fetch --unshallow`.")
-        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        versions = OURS, Version(Path(folder, "src"))
-        for version in versions:
-            subprocess.run([sys.executable, "-m", "compileall", "-q", version.source], check=True)
-        yield versions
+        try:
+            release = unpack_release(folder)
+        except MissingRelease as missing:
+            sys.exit(str(missing))
+        yield OURS.compiled(), release

@@ -23,6 +23,7 @@ _FOREIGN = ("KUBECONFIG", "KUBERC", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUN
 _LONGEST = (
     "dispatcher",
     "chart/test_release.py",
+    "release/test_upgrade.py",
     "differential/test_differential.py",
     "test_tour.py",
 )

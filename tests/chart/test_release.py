@@ -15,13 +15,13 @@ import pytest
 import yaml
 
 from berth.arch.names import EXCLUDE_LABEL, GATE
-from berth.dispatcher.names import OWN_NAME, QUEUE_NAME, WORKER
+from berth.dispatcher.names import OWN_NAME, QUEUE_NAME
 from berth.model.labels import ARCH
 from berth.sandbox.control_plane import ControlPlane
 from tests.dispatcher import kueue
 from tests.support import objects
 from tests.support.api import Api, ApiFailure
-from tests.support.chart import CHART, IMAGE, ON_HOST, ROOT, ProcessKubelet, helm, render
+from tests.support.chart import CHART, IMAGE, ON_HOST, ROOT, ProcessKubelet, add_worker, helm, render, settled
 from tests.support.kubelet import KubeletThread
 from tests.support.processes import free_port, run_berth
 from tests.support.registry import Front, Registry
@@ -86,12 +86,7 @@ def berth(plane, api, kubelet, worker, module_processes):
         for name, level in RELEASES.items():
             api.ensure_namespace(name, {ENFORCE: level})
             helm("install", name, CHART, "--namespace", name, values=values[name], plane=plane)
-        token = worker.request("POST", worker.path("ServiceAccount", "berth-worker", "berth", "token"), {"spec": {}})
-        kubeconfig = worker.plane.write_kubeconfig(token=token["status"]["token"]).read_text()
-        metadata = {"name": "east", "namespace": "berth", "labels": {WORKER: ""}}
-        api.create(
-            {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"kubeconfig": kubeconfig}}
-        )
+        add_worker(api, worker)
         wait_until(lambda: settled(api, host), timeout=240)
         yield SimpleNamespace(host=host, values=values, slow=slow, image=registry.push("app:1", "arm64"))
 
@@ -100,17 +95,6 @@ def berth(plane, api, kubelet, worker, module_processes):
 def no_process_fails(berth, module_processes):
     yield
     assert [process.child.name for process in module_processes.started if process.child.poll()] == []
-
-
-def settled(api, host):
-    for workload in (*api.list("Deployment"), *api.list("DaemonSet")):
-        status, wanted = workload["status"], workload["spec"].get("replicas", 1)
-        assert status.get("observedGeneration") == workload["metadata"]["generation"]
-        counts = (
-            ("replicas", "updatedReplicas", "readyReplicas") if "replicas" in workload["spec"] else ("numberReady",)
-        )
-        assert all(status.get(count) == wanted for count in counts), (workload["metadata"]["name"], status)
-    return not any(container.stopping and container.process.running for container in host.containers)
 
 
 def node_of(api, name, namespace="default"):

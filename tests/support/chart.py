@@ -15,6 +15,7 @@ from pathlib import Path
 
 import yaml
 
+from berth.dispatcher.names import WORKER
 from berth.kube.clock import timestamp
 from berth.model.node import CONTROL_PLANE_LABELS
 from berth.sandbox.binaries import program
@@ -50,6 +51,26 @@ def render(values, namespace="berth"):
     return [document for document in yaml.load_all(text, yaml.CSafeLoader) if document]
 
 
+def settled(api, host):
+    """Whether every workload has rolled out, and no replaced process still runs. Use it in `wait_until`."""
+    for workload in (*api.list("Deployment"), *api.list("DaemonSet")):
+        status, wanted = workload["status"], workload["spec"].get("replicas", 1)
+        assert status.get("observedGeneration") == workload["metadata"]["generation"]
+        counts = (
+            ("replicas", "updatedReplicas", "readyReplicas") if "replicas" in workload["spec"] else ("numberReady",)
+        )
+        assert all(status.get(count) == wanted for count in counts), (workload["metadata"]["name"], status)
+    return not any(container.stopping and container.process.running for container in host.containers)
+
+
+def add_worker(api, worker):
+    """Give the dispatcher the worker `east`, with the account that the chart made there."""
+    token = worker.request("POST", worker.path("ServiceAccount", "berth-worker", "berth", "token"), {"spec": {}})
+    kubeconfig = worker.plane.write_kubeconfig(token=token["status"]["token"]).read_text()
+    metadata = {"name": "east", "namespace": "berth", "labels": {WORKER: ""}}
+    api.create({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"kubeconfig": kubeconfig}})
+
+
 @dataclass
 class Container:
     pod: dict
@@ -64,12 +85,18 @@ class Container:
     def component(self):
         return self.pod["metadata"]["labels"]["app.kubernetes.io/component"]
 
+    @property
+    def tag(self):
+        return self.pod["spec"]["containers"][0]["image"].rpartition(":")[2]
+
 
 class ProcessKubelet:
     """Serves the node `HOST`, whose files are `machine`'s, during a `with` block."""
 
-    def __init__(self, api, processes):
+    def __init__(self, api, processes, images=None):
+        """`images` has the environment that runs another version of Berth, by its image's tag."""
         self.api, self.processes = api, processes
+        self._images = images or {}
         self.machine = Machine(processes.folder / "host")
         self._containers = {}
         self._mirrored = None
@@ -184,7 +211,8 @@ class ProcessKubelet:
         path = self.api.path("ServiceAccount", spec["serviceAccountName"], metadata["namespace"], "token")
         bound = {"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]}
         token = self.api.request("POST", path, {"spec": {"boundObjectRef": bound}})["status"]["token"]
-        env = {variable["name"]: _value(variable, pod) for variable in container["env"]}
+        env = dict(self._images.get(container["image"].rpartition(":")[2], {}))
+        env |= {variable["name"]: _value(variable, pod) for variable in container["env"]}
         env["KUBECONFIG"] = self.api.plane.write_kubeconfig(token=token)
         process = self.processes.command(
             *BERTH, *words, name=metadata["name"], env=env, address=addresses.get("metrics")
