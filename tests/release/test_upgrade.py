@@ -261,8 +261,6 @@ def test_every_part_ran_as_the_release_and_then_as_this_checkout(before):
     (old,) = (one for one in before.host.containers if (one.component, one.tag) == ("scheduler", RELEASE))
     (new,) = before.host.running("scheduler")
     assert ["Chose the rules" in one.process.log for one in (old, new)] == [False, True], "the release never says so"
-        "only this checkout logs it"
-    )
 
 
 @pytest.mark.parametrize("part", LEASES)
