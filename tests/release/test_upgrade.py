@@ -86,7 +86,11 @@ def release(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def worker(release):
-    with ControlPlane(controllers=["job"]) as plane, KubeletThread(plane), contextlib.closing(Api(plane)) as api:
+    with (
+        ControlPlane(controllers=["job", "garbagecollector"]) as plane,
+        KubeletThread(plane),
+        contextlib.closing(Api(plane)) as api,
+    ):
         plane.start_scheduler()
         api.create(objects.node("far"))
         values = {"worker": {"enabled": True}}

@@ -23,6 +23,7 @@ class Output(StrEnum):
     json = "json"
     yaml = "yaml"
     html = "html"
+    markdown = "markdown"
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,15 @@ def _html(answer: Answer) -> Iterable[bytes]:
     return [page(answer.report(), answer.simulation, answer.result).encode()]
 
 
+def _markdown(answer: Answer) -> Iterable[bytes]:
+    from berth.report.markdown import markdown
+
+    return [markdown(answer.report(), answer.result, answer.simulation.scenario.sources).encode()]
+
+
 _FORMATS: dict[Output, Callable[[Answer], Iterable[bytes]]] = {
     Output.json: _json,
     Output.yaml: _yaml,
     Output.html: _html,
+    Output.markdown: _markdown,
 }

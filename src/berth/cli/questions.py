@@ -82,7 +82,12 @@ class QuestionFlags:
         ),
     ] = None
     output: Annotated[
-        Output, typer.Option("-o", "--output", help="The output format. html is one self-contained page.")
+        Output,
+        typer.Option(
+            "-o",
+            "--output",
+            help="The output format. html is one self-contained page.",
+        ),
     ] = Output.table
     show_all: Annotated[
         bool, typer.Option("--show-all", help="Print long lists and details in full, rather than a summary.")

@@ -16,6 +16,7 @@ from typing import IO, Any
 import msgspec
 
 from berth.base.errors import InputError, accessing
+from berth.formats.helm_sources import TemplateStart
 from berth.formats.json_stream import BatchHandler, json_pieces
 from berth.formats.text import (
     CHUNK_BYTES,
@@ -66,15 +67,18 @@ def read_pieces(
     warn: Callable[[InputError], None],
     take_batch: BatchHandler | None = None,
     on_message: Callable[[str], None] | None = None,
+    templates: list[TemplateStart] | None = None,
 ) -> Iterator[Piece]:
     """Yield the documents and list items of a file of any size, each as JSON.
 
     A large file that starts as JSON is read only as JSON, because a stream cannot be read twice. `warn` is called for
-    a repeated key, and `on_message` for each of kubectl's own lines.
+    a repeated key, and `on_message` for each of kubectl's own lines. Helm's comments are added to `templates`.
     """
     text = Text(stream, name, on_message)
     large = text.look_ahead(CHUNK_BYTES)
     if not _JSON_START.match(text.data):
+        if templates is not None:
+            text.note_templates(templates)
         return _yaml_pieces(text, warn)
     if large:
         return json_pieces(text, take_batch)

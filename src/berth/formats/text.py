@@ -4,9 +4,11 @@ import codecs
 import json
 import re
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 from berth.base.errors import InputError
+from berth.formats.helm_sources import TemplateStart, noting_templates
 
 MAX_FILE_BYTES = 8 * 2**30
 MAX_OBJECT_BYTES = 32 * 2**20
@@ -58,6 +60,11 @@ class Text:
         if on_message:
             self._chunks = _without_messages(self._chunks, on_message)
         self._size = 0
+
+    def note_templates(self, starts: list[TemplateStart]) -> None:
+        """Add Helm's `# Source:` comments to `starts` as they are read. Call this before any text is consumed."""
+        self._chunks = noting_templates(chain([self.data], self._chunks), starts)
+        next(self._chunks)
 
     def extend(self) -> bool:
         """Read one more chunk. Return False at the end of the file."""

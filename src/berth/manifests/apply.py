@@ -93,6 +93,10 @@ def apply(
         applied=tuple(planner.applied),
         is_change=bool(manifests or deletions or inventory.other_manifests),
         places={WorkloadRef.of(manifest.obj): manifest.file for manifest in (*setup, *manifests)},
+        other_places={
+            WorkloadRef(other.kind, other.namespace or namespace, other.name): other.file for other in inventory.others
+        },
+        helm_templates=inventory.helm_templates,
         suspended=frozenset(planner.workloads.suspended),
         is_whole=inventory.complete or inventory.is_hand_assembled or not inventory.live[Node],
         unlisted=frozenset(oversights.unlisted_kinds(inventory)),

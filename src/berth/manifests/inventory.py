@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from berth.base.errors import InputError
 from berth.controlplane.controllers import generated_name
 from berth.controlplane.validation import check, check_pod_spec, check_pod_status, unacceptable_names
+from berth.formats.helm_sources import TemplateStart
 from berth.manifests.autoscaler_status import read_status
 from berth.manifests.coverage import Coverage
 from berth.manifests.decoding import plain, typed
@@ -101,6 +102,8 @@ class Inventory:
         self.diagnostics: list[Diagnostic] = []
         self.held: dict[str, list[Held]] = {}
         """By file, the objects with a UID that may be live or a change, until `dry_run.settle` decides."""
+        self.helm_templates: defaultdict[str, list[TemplateStart]] = defaultdict(list)
+        """By file, where the text of each Helm template starts."""
         self._node_files: dict[str, str] = {}
         self._interner = PodInterner(keep_empty_dirs=True)
         self._checked: dict[int, object] = {}

@@ -66,7 +66,8 @@ class _FileReader:
         kindless: list[Piece] = []
         after_pod = False
         nodes = len(self._inventory.live[Node])
-        for piece in read_pieces(stream, name, self._note_duplicate_key, self._add_live_pods, self._note_message):
+        callbacks = self._note_duplicate_key, self._add_live_pods, self._note_message
+        for piece in read_pieces(stream, name, *callbacks, self._inventory.helm_templates[self._name]):
             within = piece.within or {}
             if after_pod and self._add_live_pods(b"[%b]" % piece.json, within):
                 continue

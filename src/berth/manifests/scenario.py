@@ -11,6 +11,7 @@ from berth.controlplane.changes import Apply, Delete, Phase, Stuck
 from berth.controlplane.control_plane import ClusterModel
 from berth.controlplane.state import WORKLOAD_KINDS, deployment_by_name, owner_of
 from berth.controlplane.webhooks import Webhooks
+from berth.formats.helm_sources import TemplateStart
 from berth.manifests.records import Manifest
 from berth.manifests.scheduler_config import UnknownSetting
 from berth.model.diagnostics import Diagnostic
@@ -43,6 +44,10 @@ class Scenario:
     """Whether there is any manifest at all, beside those that describe a hand-written cluster."""
     places: Mapping[WorkloadRef, str] = field(default_factory=dict)
     """The file and line of each manifest."""
+    other_places: Mapping[WorkloadRef, str] = field(default_factory=dict)
+    """The same for the manifests of kinds that have no bearing on placement."""
+    helm_templates: Mapping[str, Sequence[TemplateStart]] = field(default_factory=dict)
+    """By file, where the text of each Helm template starts."""
     suspended: frozenset[WorkloadRef] = frozenset()
     """The manifests of suspended Jobs and CronJobs. The phases apply them as if they were resumed."""
     is_whole: bool = False

@@ -47,10 +47,18 @@ class Diagnostic:
     """What to give Berth, or to change, so that the finding goes away."""
     accepted: bool = False
     """Whether `--accept` named it."""
+    template: str | None = None
+    """The Helm template from which that part of the file was rendered."""
 
     def as_note(self) -> "Diagnostic":
         """Return the finding so that it has no effect on the verdict."""
         return dataclasses.replace(self, level=Level.NOTE)
+
+
+def file_and_line(place: str) -> tuple[str | None, int | None]:
+    """Split a place, which is empty, a file, or `FILE:LINE`."""
+    file, _, line = place.rpartition(":")
+    return (file or None, int(line)) if line.isascii() and line.isdigit() else (place or None, None)
 
 
 class Code(StrEnum):
@@ -186,14 +194,9 @@ class Code(StrEnum):
 
     def finding(self, problem: str, *, at: str = "", about: WorkloadRef | None = None, supply: str = "") -> Diagnostic:
         """Return a finding. `at` is a file, or `FILE:LINE`. The message starts with the place and the object."""
-        file, _, line = at.rpartition(":")
-        if not (line.isascii() and line.isdigit()):
-            file, line = at, ""
         message = ": ".join(filter(None, (at, str(about or ""), problem)))
         level = {Effect.NOTE: Level.NOTE, Effect.WARNING: Level.WARNING}.get(self.effect, Level.UNKNOWN)
-        return Diagnostic(
-            self, level, message, file or None, int(line) if line else None, about, supply or _TO_SUPPLY.get(self)
-        )
+        return Diagnostic(self, level, message, *file_and_line(at), about, supply or _TO_SUPPLY.get(self))
 
     def saying(self, about: WorkloadRef, predicate: str, *, at: str = "", supply: str = "") -> Diagnostic:
         """Return a finding whose message is one sentence about an object, such as `Job a/b is suspended`."""

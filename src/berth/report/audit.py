@@ -1,7 +1,5 @@
 """Renders an architecture audit as a report for people, and as JSON."""
 
-from collections.abc import Iterator
-
 from berth.base.text import counted, some
 from berth.model.quantity import format_amount
 from berth.report.blocks import Document, Line, Report, Section, Table, Tone, long_list
@@ -20,7 +18,7 @@ _TONES: dict[Portability, Tone] = {
 def audit_report(audit: Audit) -> Report:
     """Return the audit as a report for the terminal or the web page."""
     sections = []
-    if faults := [line for audited in audit.workloads for line in _faults(audited, audit.target)]:
+    if faults := [Line(f"{failed.object} {failed.message}") for failed in audit.failed]:
         sections.append(Section("These would fail", list(long_list(([line] for line in faults), _ROWS_SHOWN)), "bad"))
     for portability, tone in _TONES.items():
         rows = [
@@ -83,14 +81,6 @@ def audit_document(audit: Audit) -> Document:
             for audited in audit.workloads
         ],
     }
-
-
-def _faults(audited: AuditedWorkload, target: str) -> Iterator[Line]:
-    if audited.would_fail:
-        images = some(audited.holding_back)
-        yield Line(f"{audited.workload} would start on every {target} node, but {images} has no {target} build")
-    elif audited.contradiction:
-        yield Line(f"{audited.workload} selects {', '.join(audited.contradiction)} nodes, where its images cannot run")
 
 
 def _why(audited: AuditedWorkload, target: str) -> str:

@@ -1,5 +1,6 @@
 """Renders what every what-if's result has: its verdict, its findings, and the steps that are stuck."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
@@ -7,6 +8,7 @@ from berth.base.text import counted
 from berth.controlplane.changes import Stuck
 from berth.model.diagnostics import Diagnostic, Level
 from berth.report.blocks import Document, Line, Section, Tone, long_list
+from berth.whatif.locations import FailedObject
 from berth.whatif.verdict import Verdict, accept_argument
 
 _SHOWN_PER_CODE = 3
@@ -29,6 +31,9 @@ class Result(Protocol):
 
     @property
     def findings(self) -> tuple[Diagnostic, ...]: ...
+
+    @property
+    def failed(self) -> tuple[FailedObject, ...]: ...
 
 
 def finding_lines(findings: Iterable[Diagnostic]) -> list[Line]:
@@ -78,13 +83,21 @@ def result_fields(result: Result) -> Document:
             "message": finding.message,
             "file": finding.file,
             "line": finding.line,
+            "template": finding.template,
             "object": finding.object and finding.object._asdict(),
             "supply": finding.supply,
             "accepted": finding.accepted,
         }
         for finding in result.findings
     ]
-    return {"fits": result.fits, "verdict": result.verdict, "warnings": result.warnings, "findings": findings}
+    failed = [{**dataclasses.asdict(one), "object": one.object._asdict()} for one in result.failed]
+    return {
+        "fits": result.fits,
+        "verdict": result.verdict,
+        "warnings": result.warnings,
+        "findings": findings,
+        "failed": failed,
+    }
 
 
 def stuck_documents(stuck: Iterable[Stuck]) -> list[Document]:

@@ -15,8 +15,8 @@ from berth.base.text import printable
 LONGEST_TEXT = 2000
 """A longer text is cut. Parsers allow up to 80 backticks around code, and a text of this length never needs more."""
 
-_WORD = re.compile(r"(\(?)(`[^` ][^`]*`|\S+?)([),.;:]*)(?= |$)")
-_PLAIN = re.compile(r"[A-Za-z]+(?:'[a-z]+)?|[0-9]+(?:[,./][0-9]+)*(?:%|[A-Za-z]{0,2})")
+_WORD = re.compile(r"(\(?)(`[^` ][^`]*`|\w+\(\w*\)|\S+?)([),.;:]*)(?= |$)")
+_PLAIN = re.compile(r"[A-Za-z]+(?:'[a-z]+|\(s\))?|[0-9]+(?:[,./][0-9]+)*(?:%|[A-Za-z]{0,2})")
 _HASH_OR_HOST = re.compile(r"[0-9a-f]{7,}|www", re.IGNORECASE)
 _LIST_NUMBER = re.compile(r"[0-9]+[.)]")
 
@@ -39,7 +39,9 @@ def as_html(text: str) -> str:
 def one_line(text: str) -> str:
     """Return the text with its control characters escaped, and cut if it is very long."""
     text = printable(text)
-    return text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]} ({len(text) - LONGEST_TEXT:,} more characters)"
+    return (
+        text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]} ({len(text) - LONGEST_TEXT:,} more characters)"
+    )
 
 
 def _written(text: str, as_code: Callable[[str], str]) -> str:

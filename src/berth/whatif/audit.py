@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
+from berth.base.text import some
+from berth.controlplane.changes import Stuck
 from berth.images.options import RegistryOptions
 from berth.images.platforms import images_of
 from berth.model.architecture import authored_node_affinity
@@ -50,6 +52,15 @@ class AuditedWorkload:
     """The architectures that its own nodeSelector or node affinity allows, though its images don't run there."""
     would_fail: bool
     """Whether it is a DaemonSet that would start on the target's nodes and fail."""
+
+    def fault(self, target: str) -> str | None:
+        """Say how it would fail, if it would, in words that follow its name."""
+        if self.would_fail:
+            return f"would start on every {target} node, but {some(self.holding_back)} has no {target} build"
+        if self.contradiction:
+            return f"selects {', '.join(self.contradiction)} nodes, where its images cannot run"
+        return None
+
     total_cpu: int
     """The cpu requested by all its pods, on any architecture."""
     total_memory: int
@@ -121,7 +132,7 @@ def audit(simulation: Simulation, target: str, options: RegistryOptions) -> Audi
         for name, found in answers.items()
         if isinstance(found, Exception)
     ]
-    failed = {audited.workload for audited in workloads if audited.would_fail or audited.contradiction}
+    failed = (Stuck(audited.workload, fault) for audited in workloads if (fault := audited.fault(target)))
     judgement = simulation.judge(unreadable, failed, needs_nodes=True)
     return Audit(
         target,
@@ -135,6 +146,7 @@ def audit(simulation: Simulation, target: str, options: RegistryOptions) -> Audi
         judgement.findings,
         str(simulation.scope),
         rules=simulation.scenario.rules,
+        failed=judgement.failed,
     )
 
 

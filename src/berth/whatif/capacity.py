@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from berth.base.errors import InputError
+from berth.base.text import counted
 from berth.controlplane.admission import RefusedPod
 from berth.controlplane.changes import Stuck
 from berth.controlplane.controllers import Replica
@@ -115,12 +116,27 @@ def capacity(simulation: Simulation, *names: str, limit: int = 100_000) -> Capac
     found = tuple(headroom for headroom in found if headroom.workload in selected or not headroom.enough)
     if not found:
         raise InputError(f"nothing to count: no workload{scope} can have more replicas")
-    short = {headroom.workload for headroom in found if not headroom.enough}
+    short = {headroom.workload: _shortfall(headroom) for headroom in found if not headroom.enough}
     diagnostics = simulation.about(samples.values(), (pod for name, pod in samples.items() if name in short))
-    judgement = simulation.judge(diagnostics, short | {workload.object for workload in stuck}, needs_nodes=True)
+    judgement = simulation.judge(diagnostics, (*stuck, *short.values()), needs_nodes=True)
     usage, sources = simulation.usage(), tuple(scenario.sources)
     return Capacity(
-        found, judgement.warnings, usage, sources, judgement.verdict, judgement.findings, stuck, rules=scenario.rules
+        found,
+        judgement.warnings,
+        usage,
+        sources,
+        judgement.verdict,
+        judgement.findings,
+        stuck,
+        rules=scenario.rules,
+        failed=judgement.failed,
+    )
+
+
+def _shortfall(headroom: Headroom) -> Stuck:
+    desired = counted(headroom.running + headroom.wanted, "desired replica")
+    return Stuck(
+        headroom.workload, f"capacity for {headroom.total:,} of {desired}; what runs out first: {headroom.runs_out}"
     )
 
 

@@ -164,8 +164,8 @@ def explain(simulation: Simulation, *names: str) -> Explanation:
     )
     diagnostics += replicas_together(simulation, provisioner, (pod for pod, result in asked if result.fits))
     stuck = () if targets else (*scenario.refused, *simulation.desired.plane.refused_objects)
-    failed = {result.workload for _, result in asked if not result.fits} | {workload.object for workload in stuck}
-    judgement = simulation.judge(diagnostics, failed, needs_nodes=bool(asked))
+    failed = (Stuck(pod.workload, f"pod {pod.name}: {pod.message}") for _, pod in asked if not pod.fits)
+    judgement = simulation.judge(diagnostics, (*stuck, *failed), needs_nodes=bool(asked))
     unsettled = () if targets else scenario.cluster.state.unsettled_pods
     starting = [pod for pod in unsettled if is_starting(pod) and scope.has_pod(scenario, pod)]
     return Explanation(
@@ -182,6 +182,7 @@ def explain(simulation: Simulation, *names: str) -> Explanation:
         sum(case.unlisted for case, _ in kept),
         cache(lambda: by_cause(_waiting(simulation, kept, starting))),
         rules=scenario.rules,
+        failed=judgement.failed,
     )
 
 

@@ -147,7 +147,7 @@ def plan(
         upgrade = read_upgrade(asked, run.upgrade, outcome, spare)
         diagnostics += (*about_pools(simulation, list(old.values()), asked), *lost_volumes(simulation, old))
         diagnostics += upgrade_findings(upgrade, timed_out=timed_out, search_timed_out=not spare and limit.has_passed)
-    judgement = simulation.judge(diagnostics, outcome.stuck.keys(), needs_nodes=bool(outcome.samples))
+    judgement = simulation.judge(diagnostics, outcome.stuck.values(), needs_nodes=bool(outcome.samples))
     return Plan(
         pods=tuple(outcome.pods),
         warnings=judgement.warnings,
@@ -163,6 +163,7 @@ def plan(
         rules=scenario.rules,
         verdict=judgement.verdict,
         findings=judgement.findings,
+        failed=judgement.failed,
         stuck=tuple(outcome.stuck.values()),
         losses=run.losses.read(outcome.pods),
         upgrade=upgrade,

@@ -1,8 +1,9 @@
 """Loads a scenario into an engine. Every what-if starts from the resulting `Simulation`."""
 
 import copy
+import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from berth.base.progress import Progress, no_progress
 from berth.controlplane.admission import RefusedPod
+from berth.controlplane.changes import Stuck
 from berth.controlplane.controllers import Replica
 from berth.controlplane.desired import DesiredState
 from berth.engine import Engine
@@ -29,6 +31,7 @@ from berth.simulator import DaemonSets, Simulator
 from berth.whatif import inputs
 from berth.whatif.doubts import about_subject, has_profile
 from berth.whatif.inputs import Source
+from berth.whatif.locations import failed_object, located
 from berth.whatif.newer import with_config
 from berth.whatif.real_pods import PodOptions
 from berth.whatif.scope import Scope
@@ -206,13 +209,20 @@ class Simulation:
         pods = (*self.unplaced, *(refused.pod for refused in self.desired.refused))
         return frozenset(pod.key for pod in pods if not self._applied or self.is_applied(pod))
 
-    def judge(self, diagnostics: Iterable[Diagnostic], failed: Set[WorkloadRef], *, needs_nodes: bool) -> Judgement:
-        """Return the verdict, given a what-if's own findings and those about the inputs."""
-        return self._policy.judge((*self._diagnostics, *diagnostics), failed, needs_nodes=needs_nodes)
+    def judge(self, diagnostics: Iterable[Diagnostic], failed: Iterable[Stuck], *, needs_nodes: bool) -> Judgement:
+        """Return the verdict, given a what-if's own findings and those about the inputs, and why each object fails."""
+        findings = (located(self.scenario, finding) for finding in (*self._diagnostics, *diagnostics))
+        reasons: dict[WorkloadRef, str] = {}
+        for failure in failed:
+            reasons.setdefault(failure.object, failure.message)
+        judgement = self._policy.judge(findings, reasons.keys(), needs_nodes=needs_nodes)
+        return dataclasses.replace(
+            judgement, failed=tuple(failed_object(self.scenario, *one) for one in reasons.items())
+        )
 
     def accepts(self, finding: Diagnostic) -> bool:
         """Whether `--accept` names a finding."""
-        return self._policy.judge([finding], frozenset(), needs_nodes=True).findings[0].accepted
+        return self._policy.judge([located(self.scenario, finding)], frozenset(), needs_nodes=True).findings[0].accepted
 
     def about(self, pods: Iterable[Pod], failed: Iterable[Pod] = ()) -> list[Diagnostic]:
         """Return the findings about some pods of the desired state, of which those in `failed` do not fit."""
@@ -221,7 +231,7 @@ class Simulation:
 
     def warnings(self, subject: Iterable[Pod]) -> list[str]:
         """Return the reasons why the answer could be wrong, for the inputs and for these pods."""
-        return list(self.judge(self.about(subject), frozenset(), needs_nodes=True).warnings)
+        return list(self.judge(self.about(subject), (), needs_nodes=True).warnings)
 
     def is_served(self, pod: Pod) -> bool:
         """Whether the engine has the profile of the pod's scheduler."""

@@ -10,6 +10,7 @@ from berth.base.errors import InputError
 from berth.model.diagnostics import Code, Diagnostic, Effect, Level
 from berth.model.versions import Rules, VersionSource
 from berth.model.workloads import WorkloadRef, kind_named
+from berth.whatif.locations import FailedObject
 
 _EFFECTS: dict[str, Effect] = {code: code.effect for code in Code}
 
@@ -24,6 +25,7 @@ class Verdict(StrEnum):
 class Judgement:
     verdict: Verdict
     findings: tuple[Diagnostic, ...]
+    failed: tuple[FailedObject, ...] = ()
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -33,9 +35,11 @@ class Judgement:
 
 @dataclass(frozen=True)
 class Answer:
-    """The base of every what-if's result, which says whose rules it followed."""
+    """The base of every what-if's result, which says what fails and whose rules it followed."""
 
     rules: Rules = dataclasses.field(default_factory=Rules, kw_only=True, repr=False, compare=False)
+    failed: tuple[FailedObject, ...] = dataclasses.field(default=(), kw_only=True)
+    """The objects that fail, each with the file and line of its manifest."""
 
     @property
     def kubernetes_version(self) -> str:

@@ -196,7 +196,7 @@ class _Consolidator:
                 *self._findings(plan, unpriced),
                 *risks(simulation, nodes, remove, proof.moves),
             ),
-            {workload.object for workload in self._stuck},
+            self._stuck,
             needs_nodes=True,
         )
         candidates = self._proposals.candidates
@@ -221,6 +221,7 @@ class _Consolidator:
             verdict=judgement.verdict,
             warnings=judgement.warnings,
             findings=judgement.findings,
+            failed=judgement.failed,
             stuck=self._stuck,
         )
 

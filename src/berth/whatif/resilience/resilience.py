@@ -51,8 +51,12 @@ def resilience(simulation: Simulation, *, by: str | Iterable[str] = (), time_lim
     scenarios = tuple(loss for _, loss in losses)
     down = list(_left_down(scenarios))
     diagnostics += [*runner.findings, *down, *_cannot_drain(undrainable)]
-    failed = {finding.object for finding in down if finding.object and not simulation.accepts(finding)}
-    judgement = simulation.judge(diagnostics, failed | {workload.object for workload in stuck}, needs_nodes=True)
+    failed = (
+        Stuck(finding.object, finding.message.removeprefix(str(finding.object)).lstrip(": "))
+        for finding in down
+        if finding.object and not simulation.accepts(finding)
+    )
+    judgement = simulation.judge(diagnostics, (*stuck, *failed), needs_nodes=True)
     return Resilience(
         scenarios=scenarios,
         undrainable=tuple(undrainable),
@@ -64,6 +68,7 @@ def resilience(simulation: Simulation, *, by: str | Iterable[str] = (), time_lim
         verdict=judgement.verdict,
         warnings=judgement.warnings,
         findings=judgement.findings,
+        failed=judgement.failed,
         scope=scope,
         rules=scenario.rules,
     )
@@ -93,9 +98,7 @@ def _the_change(simulation: Simulation) -> tuple[tuple[Stuck, ...], list[Diagnos
     if not simulation.scenario.is_change:
         return (), []
     planned = plan(simulation)
-    of_inputs = {
-        (finding.code, finding.message) for finding in simulation.judge((), frozenset(), needs_nodes=True).findings
-    }
+    of_inputs = {(finding.code, finding.message) for finding in simulation.judge((), (), needs_nodes=True).findings}
     return planned.stuck, [finding for finding in planned.findings if (finding.code, finding.message) not in of_inputs]
 
 
