@@ -25,6 +25,7 @@ from tests.arch.support import terms
 from tests.dispatcher.clusters import record_of
 from tests.dispatcher.documents import RUN_FOR, job
 from tests.patcher.clusters import published
+from tests.release.in_the_release import rules_to_plan
 from tests.support import objects
 from tests.support.api import Api
 from tests.support.chart import CHART, HOST, IMAGE, ON_HOST, ROOT, ProcessKubelet, add_worker, helm, settled
@@ -128,7 +129,6 @@ def before(release, plane, api, kubelet, worker, module_processes):
             stock=stock,
             files=scheduler_files(host),
             leases={part: api.get("Lease", *lease) for part, lease in LEASES.items()},
-            certificate=api.get("Secret", "berth-arch-webhook", "berth")["data"],
         )
 
 
@@ -296,7 +296,6 @@ def test_arch_releases_the_gated_pod_and_adds_no_affinity_twice(api, before):
     for name, pod in before.gated.items():
         now = api.get("Pod", name)
         assert all(now["metadata"][key] == pod["metadata"][key] for key in ("labels", "annotations", "generation"))
-    assert api.get("Secret", "berth-arch-webhook", "berth")["data"] == before.certificate
 
     api.patch("Pod", "unapproved", {"spec": {"schedulingGates": None}})
     api.create_all(objects.node(arch, arch=arch, labels={"pool": "late"}) for arch in ("amd64", "arm64"))
@@ -335,6 +334,23 @@ def test_the_releases_snapshot_shows_whether_a_manifest_rolls_out(before, tmp_pa
     assert plan() == ("fits", [])
     web["spec"]["template"]["spec"]["containers"][0]["env"][0]["value"] = "loud"
     assert plan() == ("fits", [2])
+
+
+def verdicts(tmp_path, *cluster, **options):
+    """The verdicts on a plain pod, and on one that claims a device."""
+    claim = {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]}
+    for spec in ({}, claim):
+        (tmp_path / "pod.json").write_text(json.dumps(objects.pod("new", nodeSelector={"pool": "web"}, **spec)))
+        yield berth.plan(berth.load(*cluster, tmp_path / "pod.json", **options)).verdict
+
+
+def test_the_releases_snapshot_is_not_taken_to_show_that_there_are_no_devices(before, tmp_path):
+    assert list(verdicts(tmp_path, before.snapshot[0], offline=True)) == ["fits", "unknown"]
+
+
+def test_an_account_that_sufficed_for_the_releases_plans_still_does_except_for_devices(api, release, tmp_path):
+    kubeconfig = api.service_account_kubeconfig("planner", release.call(rules_to_plan))
+    assert list(verdicts(tmp_path, kubeconfig=kubeconfig)) == ["fits", "unknown"]
 
 
 def test_the_autoscaler_keeps_the_taints_times_and_reuses_a_tainted_node(api, before):

@@ -7,6 +7,7 @@ from berth.controlplane.state import WORKLOAD_KINDS, ClusterState
 from berth.manifests.inventory import Inventory
 from berth.manifests.kinds import KINDS, OPTIONAL_KINDS
 from berth.manifests.records import Manifest
+from berth.model.devices import DEVICE_KINDS
 from berth.model.diagnostics import Code, Diagnostic
 from berth.model.node import Node
 from berth.model.pod import Pod
@@ -17,7 +18,7 @@ STORAGE_KINDS = frozenset(
     {"StorageClass", "PersistentVolume", "PersistentVolumeClaim"}
     | {"CSINode", "CSIDriver", "CSIStorageCapacity", "VolumeAttachment"}
 )
-_SELDOM_NEEDED = STORAGE_KINDS | {"PodDisruptionBudget", "Service"}
+_SELDOM_NEEDED = STORAGE_KINDS | {kind.__name__ for kind in DEVICE_KINDS} | {"PodDisruptionBudget", "Service"}
 """Lacking one of these is a doubt only for pods with claims, or for a drain. Services only affect scores."""
 _ALL_PODS = "kubectl get pods -A -o json"
 
@@ -73,7 +74,8 @@ def why_pods_are_missing(inventory: Inventory) -> str:
 def unlisted_kinds(inventory: Inventory) -> set[str]:
     """Return the kinds of which the cluster may have objects, though none was read. Forbidden kinds are not counted."""
     if any(not header.kinds and header.complete for header in inventory.snapshots.values()):
-        return {kind.__name__ for kind in OPTIONAL_KINDS if not inventory.live[kind]}  # The first release's snapshots.
+        # The first release's snapshots do not say which kinds they listed.
+        return {kind.__name__ for kind in (*OPTIONAL_KINDS, *DEVICE_KINDS) if not inventory.live[kind]}
     if (inventory.complete and not inventory.snapshots) or inventory.is_hand_assembled or not inventory.live[Node]:
         return set()
     return inventory.coverage.unlisted(inventory.live) - inventory.unreadable

@@ -23,6 +23,7 @@ MOST_BYTES = 59_000
 _UNFOLDED_ROWS = 10
 _FIRST_SHARE = 25
 """Every section gets this many lines before any gets more, so that one long table cannot push the others out."""
+_ROOM_FOR_A_COUNT = 40
 _ROOM_FOR_A_NOTICE = 200
 _VERDICT_MARKS = {Verdict.FITS: "✅", Verdict.DOES_NOT_FIT: "❌", Verdict.UNKNOWN: "❓"}
 _TONE_MARKS: dict[Tone, str] = {"bad": "❌ ", "warning": "⚠️ "}
@@ -57,7 +58,7 @@ class _Part:
         for row in islice(self.rows, 0 if self.is_full else most):
             needed = _size(row.text)
             if not self.kept:
-                needed += _size(self.opening, self.closing) + _ROOM_FOR_A_NOTICE
+                needed += _size(self.opening, self.closing) + _ROOM_FOR_A_COUNT
             if not self.kept or self.kept[-1].frame is not row.frame:
                 needed += _size(*row.frame)
             if needed > room:
@@ -92,7 +93,7 @@ def markdown(report: Report, result: Result, sources: Sequence[str]) -> str:
 def _fill(parts: list[_Part], room: int) -> None:
     while growing := [part for part in parts if not part.is_full and len(part.kept) < part.total]:
         for part in growing:
-            if room < _ROOM_FOR_A_NOTICE:
+            if room < _ROOM_FOR_A_COUNT:
                 return
             room = part.keep(_FIRST_SHARE, room)
 

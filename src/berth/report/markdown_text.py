@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import count
 
-from berth.base.text import printable
+from berth.base.text import counted, printable
 
 LONGEST_TEXT = 2000
 """A longer text is cut. Parsers allow up to 80 backticks around code, and a text of this length never needs more."""
@@ -27,8 +27,8 @@ def as_markdown(text: str) -> str:
 
 
 def as_cell(text: str) -> str:
-    """Return text for a cell of a table."""
-    return text if text == "-" else as_markdown(text).replace("|", r"\|")
+    """Return text for a cell of a table. Parsers disagree on a backslash before a bar, so a space parts the two."""
+    return text if text == "-" else as_markdown(text.replace("\\|", "\\ |")).replace("|", r"\|")
 
 
 def as_html(text: str) -> str:
@@ -39,9 +39,8 @@ def as_html(text: str) -> str:
 def one_line(text: str) -> str:
     """Return the text with its control characters escaped, and cut if it is very long."""
     text = printable(text)
-    return (
-        text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]} ({len(text) - LONGEST_TEXT:,} more characters)"
-    )
+    excess = len(text) - LONGEST_TEXT
+    return f"{text[:LONGEST_TEXT]} ({counted(excess, 'more character')} left out)" if excess > 0 else text
 
 
 def _written(text: str, as_code: Callable[[str], str]) -> str:

@@ -8,7 +8,14 @@ from berth.controlplane.resource_claims import CLASS_QUOTA_SUFFIX, claims_to_cre
 from berth.engine import Engine
 from berth.manifests.scenario import Scenario
 from berth.model.admission import ResourceQuota
-from berth.model.devices import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate, ResourceSlice
+from berth.model.devices import (
+    DEVICE_KINDS,
+    DeviceClass,
+    DeviceTaintRule,
+    ResourceClaim,
+    ResourceClaimTemplate,
+    ResourceSlice,
+)
 from berth.model.diagnostics import Code, Diagnostic
 from berth.model.features import GATES
 from berth.model.meta import Object
@@ -33,8 +40,12 @@ def about_devices(
         yield from _about_ignored_claims(scenario, engine, samples)
         return
     needy = {workload: pod for workload, pod in (*samples.items(), *failed.items()) if engine.needs_devices(pod)}
+    forbidden = ", ".join(sorted(kind.__name__ for kind in DEVICE_KINDS if kind in scenario.cluster.unknown_kinds))
     for workload, pod in needy.items():
         at = scenario.places.get(workload, "")
+        if forbidden:
+            problem = f"it needs devices, and Berth is not allowed to list every {forbidden}"
+            yield Code.FORBIDDEN_KIND.finding(problem, at=at, about=workload, supply=f"permission to list {forbidden}")
         if workload in failed:
             for problem, supply in _why_failure_is_unsure(scenario, engine, plane, pod):
                 yield Code.RESOURCE_CLAIMS.saying(workload, problem, at=at, supply=supply)
