@@ -140,7 +140,8 @@ def upgraded(plane, api, before):
 
     def rolled_out():
         api.create_all(map(backlog_pod, itertools.islice(arrivals, 1)))
-        return {container.tag for container in before.host.containers if container.process.running} == {"next"}
+        running = {(one.component, one.tag) for one in before.host.containers if one.process.running}
+        return running == {(part, "next") for part in PARTS}
 
     wait_until(lambda: rolled_out() and settled(api, before.host), timeout=240)
     api.create_all(map(backlog_pod, arrivals))
@@ -329,11 +330,13 @@ def test_the_releases_snapshot_shows_whether_a_manifest_rolls_out(before, tmp_pa
     def plan():
         (tmp_path / "web.json").write_text(json.dumps(web))
         planned = berth.plan(berth.load(snapshot, tmp_path / "web.json", offline=True))
-        return planned.verdict, [rollout.updated for rollout in planned.rollouts]
+        assert planned.verdict == "fits"
+        warnings = [finding.code for finding in planned.findings if finding.level == "warning"]
+        return [rollout.updated for rollout in planned.rollouts], warnings
 
-    assert plan() == ("fits", [])
-    web["spec"]["template"]["spec"]["containers"][0]["env"][0]["value"] = "loud"
-    assert plan() == ("fits", [2])
+    assert plan() == ([], ["redacted-template"]), "it cannot show a change in the environment, and says so"
+    web["spec"]["template"]["spec"]["containers"][0]["image"] += "-fixed"
+    assert plan() == ([2], [])
 
 
 def verdicts(tmp_path, *cluster, **options):
@@ -355,7 +358,7 @@ def test_an_account_that_sufficed_for_the_releases_plans_still_does_except_for_d
 
 def test_the_autoscaler_keeps_the_taints_times_and_reuses_a_tainted_node(api, before):
     (scaler,) = before.host.running("autoscaler")
-    wait_until(lambda: scaler.process.metric("escalator_run_count") >= 2)
+    wait_until(lambda: scaler.process.metric("escalator_run_count_total") >= 2)
     assert taints(api) == before.tainted
     api.create(objects.pod("again", namespace="ungated", cpu=1, nodeSelector={"pool": "reused"}))
     node = wait_until(lambda: api.placements("ungated")["again"])
@@ -363,6 +366,9 @@ def test_the_autoscaler_keeps_the_taints_times_and_reuses_a_tainted_node(api, be
 
 
 def test_the_patched_scheduler_is_not_restarted(api, before):
+    for part in ("patcher", "patcher-agent"):
+        (new,) = before.host.running(part)
+        wait_until(lambda new=new: new.process.metric("workqueue_work_duration_seconds_count") >= 3)
     wait_until(lambda: published(api, "berth") == {HOST: True})
     assert scheduler_files(before.host) == before.files
 

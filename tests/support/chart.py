@@ -150,7 +150,7 @@ class ProcessKubelet:
                 change("url", "service", service)
 
     def _serve(self):
-        while not self._stop.wait(0.15):
+        while not self._stop.wait(0.3):
             if self._mirrored != (manifest := self.machine.manifest.read_bytes()):
                 mirror(self.api, HOST, self.machine)
                 self._mirrored = manifest
