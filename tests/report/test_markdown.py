@@ -20,6 +20,7 @@ from berth.report.markdown import markdown
 from berth.report.markdown_text import as_markdown
 from berth.whatif.locations import FailedObject
 from berth.whatif.verdict import Verdict
+from tests.support import objects
 from tests.support.chart import ROOT
 from tests.support.registry import Registry
 
@@ -215,3 +216,11 @@ def test_a_failure_and_a_finding_point_to_the_charts_template():
             4,
             "shop/templates/recommender.yaml",
         )
+
+
+def test_commands_can_be_copied(tmp_path):
+    spare = objects.node("spare", cpu=1)
+    spare["metadata"]["uid"] = "spare"
+    (tmp_path / "spare.json").write_text(json.dumps(spare))
+    html = github(run("consolidate", "-f", tmp_path / "spare.json", "-o", "markdown")[1])
+    assert re.search(r"<pre[^>]*><code[^>]*>kubectl cordon spare\nkubectl drain spare ", html)
