@@ -1,6 +1,6 @@
 // Makes elements. Text is only ever appended as text, so nothing from a cluster can become markup.
 
-/** Returns an element. `selector` is a tag with classes, such as "p.quiet". Children that are false or null are left out. */
+/** Returns an element. `selector` is a tag with classes, such as "p.quiet". Empty children are left out. */
 function el(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);

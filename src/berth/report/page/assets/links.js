@@ -1,7 +1,7 @@
 // Links to nodes, workloads and pods, and finds their names in a report's text.
 
 const NAMES = /(?:([A-Z]\w*) )?([\w.:-]*\w(?:\/[\w.:-]*\w)*)/g;
-const LONGEST_UNBROKEN = 16;
+const LONGEST_UNBROKEN = 28;
 
 /** Returns a name that wraps only if it is long. It is never cut, since cloud nodes' names differ at the end. */
 function nameText(text) {

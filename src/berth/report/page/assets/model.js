@@ -102,10 +102,15 @@ function fullnessRank(node) {
   return node.fullness ?? Math.min(node.was ?? 0, 1) - 2;
 }
 
-/** Returns cpu, memory, and the extended resources and devices that these nodes have. */
+/** Returns cpu, memory, and these nodes' GPUs, devices, and other extended resources that a pod requests. */
 function mainResources(nodes) {
-  const names = new Set(nodes.flatMap((node) => Object.keys(node.after ?? node.before ?? {})));
-  return ["cpu", "memory", ...[...names].filter((name) => /[/ ]/.test(name)).sort()];
+  const names = new Set();
+  for (const node of nodes) {
+    for (const [name, [requested]] of Object.entries(node.after ?? node.before ?? {})) {
+      if (/gpu| devices$/.test(name) || (requested && name.includes("/"))) names.add(name);
+    }
+  }
+  return ["cpu", "memory", ...[...names].sort()];
 }
 
 function groupBy(items, keyOf) {

@@ -4,8 +4,8 @@ const FIRST_FOUND = 20;
 const MOST_PODS_EXPLAINED = 3;
 
 /**
- * Returns the items whose `namespace/name` has the text. Those with just that name come first, and then those whose name
- * starts with it, the shortest first.
+ * Returns the items whose `namespace/name` has the text. Those with just that name come first, and then those whose
+ * name starts with it, the shortest first.
  */
 function matching(items, text) {
   const [exact, starting, rest] = [[], [], []];
@@ -30,7 +30,7 @@ function find(query) {
   return { text, nodes, workloads: [...new Set([...workloads, ...ofKind])].filter(({ kind }) => kind !== "Pod"), pods };
 }
 
-/** Returns the parts of the report that have the text, or that are about the first few pods found that have a reason. */
+/** Returns the parts of the report that have the text, or that explain the first few pods found. */
 function sectionsFound({ text, pods }) {
   const troubled = new Set(pods.filter((pod) => pod.note).map((pod) => pod.workload));
   const tests = [...troubled].slice(0, MOST_PODS_EXPLAINED).map(mentions);

@@ -8,8 +8,9 @@ function lineView({ text, tone, indent, isCommand }) {
   return el(`p.${tone}.${indent ? "indented" : ""}`, isCommand ? el("code", text) : linked(text));
 }
 
-function linesView(id, lines, first) {
-  const [shown, more] = firstOf(id, lines, first);
+/** Commands are all shown, so that nobody copies a part of them for the whole. */
+function linesView(id, lines) {
+  const [shown, more] = lines.some((line) => line.isCommand) ? [lines] : firstOf(id, lines);
   return [shown.map(lineView), more];
 }
 
