@@ -71,7 +71,7 @@ def _problems(
         yield Section("Why pods cannot be placed", [triage_table(unplaced_by_cause(plan, is_shown)), hint], "bad")
     for pods in failed:
         name = pods[0].workload
-        yield replace(_failure(pods, explained.get(name), rollouts.get(name)), detail=are_many)
+        yield replace(_failure(pods, explained.get(name), rollouts.get(name), for_page=for_page), detail=are_many)
     listed = {pods[0].workload for pods in failed}
     stuck = [rollout for name, rollout in rollouts.items() if is_shown(name)]
     for position, rollout in enumerate(stuck):
@@ -194,7 +194,9 @@ def _where(plan: Plan, pods: list[PlannedPod]) -> str:
     return counted(len(nodes), "node") + (f" in {counted(len(zones), 'zone')}" if zones else "") + f": {mix}"
 
 
-def _failure(pods: list[PlannedPod], explained: ExplainedPod | None, rollout: Rollout | None) -> Section:
+def _failure(
+    pods: list[PlannedPod], explained: ExplainedPod | None, rollout: Rollout | None, *, for_page: bool
+) -> Section:
     unplaced = [pod for pod in pods if not pod.node]
     lines = []
     if explained:
@@ -212,6 +214,8 @@ def _failure(pods: list[PlannedPod], explained: ExplainedPod | None, rollout: Ro
     lines += long_list(([Line(f"{some(names)}: {message}")] for message, names in others.items()), 3)
     if not explained and any(message.startswith("0/") for message in others):
         lines.append(not_worked_out("To get them, plan this workload with fewer others."))
+    elif for_page and not rollout and (not explained or explained.fits):
+        lines.append(Line("No fix was sought: Berth tries changes only for a pod that fits no node.", "quiet"))
     return Section(f"{pods[0].workload}: {len(unplaced):,} of {counted(len(pods), 'pod')} unplaced", lines, "bad")
 
 

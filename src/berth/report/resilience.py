@@ -44,6 +44,7 @@ def resilience_report(result: Resilience) -> Report:
         ),
         Section("Nodes that cannot be drained", list(_undrainable(result.undrainable)), "warning"),
         Section("Fixes, each tried on its own", list(_fixes(result))),
+        Section("No fix was found for these", list(_unfixed(result)), detail=True),
     ]
     return Report(
         last_line(result, _verdict(result)),
@@ -115,6 +116,12 @@ def _fixes(result: Resilience) -> Iterator[Line]:
         names.setdefault(tuple(texts), []).append(name)
     lines = ([Line(some(alike)), *(Line(text, "good", 1) for text in texts)] for texts, alike in names.items())
     return long_list(lines, _ROWS_SHOWN)
+
+
+def _unfixed(result: Resilience) -> Iterator[Line]:
+    fixed = {fix.object for fix in result.fixes}
+    harmed = dict.fromkeys(loss.workload for scenario in result.scenarios for loss in scenario.harmed)
+    return (Line(str(workload)) for workload in harmed if workload not in fixed)
 
 
 def _verdict(result: Resilience) -> Line:

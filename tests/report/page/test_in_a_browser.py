@@ -64,6 +64,8 @@ def test_a_drain_lists_each_pod_with_its_old_node_and_its_new_one_or_its_reason(
     blocked, stranded, _ = viewer.rows("affected")
     assert "PodDisruptionBudget default/db" in blocked["why"]
     assert "1 Insufficient cpu" in stranded["why"]
+    viewer.click("default/db-1-0", "#affected")
+    assert "No fix was sought" in viewer.text()
     viewer.go("view=nodes")
     assert viewer.cells("nodes", "node", "pods") == [("b", "1 → 2"), ("a drain blocked", "3 → 1")]
 
@@ -136,6 +138,11 @@ def test_resilience_ranks_the_nodes_by_what_their_loss_costs(viewer, show):
     ]
     viewer.click("default/db", "#nodes")
     assert "Losing node b" in viewer.text()
+
+
+def test_resilience_says_for_which_workloads_it_has_no_fix(viewer, show):
+    show("resilience", node("a"), node("b"), served(pod("bare", nodeName="a"), phase="Running"), at="pod=default/bare")
+    assert "No fix was found for these" in viewer.text()
 
 
 def test_nodes_can_be_ranked_and_opened(viewer, many_nodes):

@@ -39,10 +39,14 @@ function sectionsView(id, sections, first = FIRST_SECTIONS) {
   return [shown.map((section, index) => sectionView(`${id}.${index}`, section)), more];
 }
 
+/** The report has the gravest finding last, for a terminal. Here it comes first. */
 function findingsSection() {
   const count = model.findings.filter((line) => !line.indent).length;
   const tone = model.findings.some((line) => line.tone === "warning") ? "warning" : "plain";
-  const blocks = model.findings.map((line) => ({ ...line, tone: line.tone === "warning" ? "plain" : line.tone }));
+  const blocks = withIndented(model.findings)
+    .reverse()
+    .flat()
+    .map((line) => ({ ...line, tone: line.tone === "warning" ? "plain" : line.tone }));
   return { title: counted(count, "finding"), tone, blocks };
 }
 
@@ -62,14 +66,18 @@ function mentionsView(subject) {
   return sections.length > 0 && [el("h3.about", "In the answer"), sectionsView("about", sections)];
 }
 
-/** A line is kept or dropped together with the indented lines below it. */
-function blocksWhere(blocks, test) {
+/** Returns the blocks in groups: a table, or a line with the indented lines below it. */
+function withIndented(blocks) {
   const groups = [];
   for (const block of blocks) {
     if (block.indent && groups.length && !groups.at(-1)[0].rows) groups.at(-1).push(block);
     else groups.push([block]);
   }
-  return groups.flatMap((group) => {
+  return groups;
+}
+
+function blocksWhere(blocks, test) {
+  return withIndented(blocks).flatMap((group) => {
     if (!group[0].rows) return group.some((line) => test(line.text)) ? group : [];
     const rows = group[0].rows.filter((row) => row.cells.some(test));
     return rows.length ? [{ ...group[0], rows }] : [];
