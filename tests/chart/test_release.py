@@ -42,6 +42,7 @@ def chart_values(*registries):
         "berth": {
             **shared,
             "scheduler": {"enabled": True},
+            "shadow": {"enabled": True, "explainPending": True},
             "arch": {"enabled": True, "extraArgs": ["--gate-deadline=1h", "--registry-timeout=1h"]},
             "autoscaler": {
                 "enabled": True,
@@ -148,6 +149,17 @@ def test_the_scheduler_binds_a_pod(api, berth):
     assert node_of(api, "own", "ungated") == "arm64"
 
 
+def test_shadow_mode_judges_kube_schedulers_answer_and_advises_the_pod(api, berth):
+    api.create(objects.pod("typo", namespace="ungated", nodeSelector={"pool": "Fixed"}))
+    [advice] = wait_until(
+        lambda: api.list("Event", "ungated", fields="reason=PlacementAdvice,involvedObject.name=typo")
+    )
+    assert "pool=fixed" in advice["message"]
+    [shadow] = berth.host.running("shadow")
+    wait_until(lambda: shadow.process.metric("berth_shadow_decisions_total", result="agree"))
+    api.delete("Pod", "typo", "ungated")
+
+
 def test_arch_gates_a_pod_and_gives_it_its_affinity(api, berth):
     with gating(api, berth):
         created = api.create(objects.pod("arm-only", image=berth.image, nodeSelector=FIXED))
@@ -233,7 +245,7 @@ def test_doctor_finds_every_part_well_and_then_a_role_that_was_cut(plane, api, b
         api.patch("ClusterRole", "berth-scheduler", {"rules": role["rules"]})
     assert found["scheduler", "permissions"]["message"].endswith("may not: create pods/binding (placing pods)")
     assert found["arch", "webhook"]["level"] == "warning", "its Service leads nowhere"
-    assert len([check for _, check in found if check == "permissions"]) == 7
+    assert len([check for _, check in found if check == "permissions"]) == 8
 
 
 def test_an_upgrade_replaces_what_changed_and_cleans_up_after_a_part_switched_off(plane, api, berth):

@@ -54,6 +54,19 @@ groups:
         annotations:
           summary: More than a tenth of scheduling attempts end in an error.
           description: The pods' FailedScheduling events say why.
+      - alert: BerthGangIncomplete
+        expr: sum(berth_gangs{state="incomplete"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A gang stays partly bound, so its members hold resources that they may be unable to use.
+          description: "`kubectl get events -A --field-selector reason=GangIncomplete` and the scheduler's log name the gang."
+      - alert: BerthShadowDisagrees
+        expr: sum(increase(berth_shadow_decisions_total{result="disagree"}[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Berth would have answered otherwise than the cluster's scheduler.
+          description: Shadow mode's log has both answers. Check that `shadow.config` is the scheduler's own configuration.
       - alert: BerthPodsStayGated
         expr: sum(mto_ppo_pods_gated) > 0 and sum(rate(mto_ppo_ctrl_processed_pods_total[5m])) == 0
         for: 5m
