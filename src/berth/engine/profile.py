@@ -31,6 +31,7 @@ class Profile:
             )
             for point in _FIELDS
         }
+        self.has_coscheduling = any("Coscheduling" in names for names in order.values())
         order = {point: [name for name in names if name != "Coscheduling"] for point, names in order.items()}
         self.plugins = _instantiate(config, known, extenders)
         """Every plugin by name, whether it is enabled or not."""

@@ -1,12 +1,17 @@
 """How answers are judged, with a watch whose events and times the test chooses."""
 
+import json
+
 import pytest
 from msgspec.structs import replace
 
 from berth.engine import Engine
+from berth.manifests.scheduler_config import read_scheduler_config
 from berth.model.labels import ZONE
 from berth.model.meta import Condition
 from berth.scheduler.shadow.judge import Judge
+from tests.engine.engines import config
+from tests.support.gangs import COSCHEDULING, in_group
 from tests.support.objects import affinity, anti_affinity, node, pod, spread, term, typed
 
 WEB = {"app": "web"}
@@ -18,8 +23,8 @@ NO_CPU = "0/2 nodes are available: 2 Insufficient cpu."
 class Watch:
     """Starts with the nodes a and b, of 4 cpu each, in two zones."""
 
-    def __init__(self):
-        self.engine, self.findings, self.objects, self.now = Engine(), [], {}, 0.0
+    def __init__(self, engine=None):
+        self.engine, self.findings, self.objects, self.now = engine or Engine(), [], {}, 0.0
         self.judge = Judge(self.engine, self.findings.append)
         self.put(node("a", zone="a"), node("b", zone="b"))
         self.judge.started = 0.0
@@ -168,3 +173,17 @@ def test_an_answer_that_is_seen_in_a_new_list_is_not_judged(watch):
     watch.put(pod("p"))
     watch.bind("p", "a", in_order=False)
     assert watch.results() == "skipped"
+
+
+@pytest.mark.parametrize(("plugins", "want"), [(["Coscheduling"], ["skipped", "raced"]), ([], ["disagree"] * 2)])
+def test_coscheduling_may_refuse_a_member_that_fits_and_hold_a_node_for_it(tmp_path, plugins, want):
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps(config({"plugins": {"multiPoint": {"enabled": [{"name": name} for name in plugins]}}})))
+    watch = Watch(Engine(read_scheduler_config(path)))
+    watch.put(in_group(pod("member", cpu=4), COSCHEDULING, "g"), pod("full", cpu=4, nodeName="a"))
+    watch.wait()
+    watch.refuse("member", "0/2 nodes are available: pre-filter pod member cannot find enough sibling pods.")
+    watch.wait()
+    watch.put(pod("p", cpu=4))
+    watch.refuse("p", NO_CPU)
+    assert [watch.results("member"), watch.results()] == want

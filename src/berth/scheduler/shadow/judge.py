@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from berth.engine import Engine
+from berth.model.gangs import COSCHEDULING_LABEL
 from berth.model.meta import find_condition
 from berth.model.pod import Pod
 from berth.scheduler.shadow.history import KEEP_SECONDS, History
@@ -105,6 +106,8 @@ class Judge:
             self._report(Finding(Result.SKIPPED, answer, "limit"))
         elif not (node or cycle.fits):
             self._report(Finding(Result.AGREE, answer))
+        elif not node and self._waits_for_gang(answer.pod):
+            self._report(Finding(Result.SKIPPED, answer, "gang"))
         elif not node and any(
             extender.filter_verb and extender.interested_in(answer.pod.spec) for extender in engine.config.extenders
         ):
@@ -116,6 +119,12 @@ class Judge:
             ours = self._objections(answer) if node else f"fits {cycle.choose().node}"
             self._mismatches.append(_Mismatch(answer, ours, since, feasible, len(engine.nodes())))
 
+    def _waits_for_gang(self, pod: Pod) -> bool:
+        """Whether the scheduler may refuse a pod that fits, or hold a node for it, on account of its PodGroup."""
+        if COSCHEDULING_LABEL in pod.metadata.labels and self._engine.profile_for(pod).has_coscheduling:
+            return True
+        return pod.spec.scheduling_group is not None
+
     def _objections(self, answer: Answer) -> str:
         verdicts = self._engine.cycle(answer.pod, among=[answer.node]).verdicts()
         return f"does not fit {answer.node}: " + (
@@ -125,7 +134,11 @@ class Judge:
     def _conclude(self, mismatch: _Mismatch) -> Finding:
         answer = mismatch.answer
         start = max(mismatch.since - LAG, answer.time - KEEP_SECONDS)
-        unanswered = [pod for pod, since in self._pending.values() if since <= answer.time and not _refusal(pod)]
+        unanswered = [
+            pod
+            for pod, since in self._pending.values()
+            if since <= answer.time and (not _refusal(pod) or self._waits_for_gang(pod))
+        ]
         race = Race(self._engine, answer, self._history.since(start), unanswered)
         if race.explains_bind() if answer.node else race.explains_refusal(mismatch.feasible, mismatch.node_count):
             return Finding(Result.RACED, answer, mismatch.ours)
