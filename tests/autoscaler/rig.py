@@ -107,7 +107,8 @@ class Rig:
 
     async def settle(self):
         def caught_up(kind, store):
-            live_versions = {document["metadata"]["resourceVersion"] for document in self.api.list(kind)}
+            listed = self.api.list(kind, fields="status.phase!=Succeeded" if kind == "Pod" else None)
+            live_versions = {document["metadata"]["resourceVersion"] for document in listed}
             return live_versions == {obj.metadata.resource_version for obj in store.values()}
 
         live = self.autoscaler.live

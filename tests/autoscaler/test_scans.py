@@ -9,6 +9,7 @@ from berth.nodegroups.group import Machine
 from berth.nodegroups.taints import REMOVING_TAINT, TAINT
 from tests.autoscaler.rig import budget, event, is_evicted, running, taints
 from tests.nodegroups.builders import NOW, SIZE, group, node, nodes, one_on_each, pod, pods, taint
+from tests.support.gangs import joined
 from tests.support.waiting import until
 
 OTHER = {"key": "example.com/other", "effect": "NoSchedule"}
@@ -231,3 +232,11 @@ async def test_a_new_node_has_the_attach_limit_of_the_groups_nodes(start, api):
     rig = await start([group()], node("limited"), with_disks)
     await rig.scan()
     assert rig.cloud.targets == {"batch": 4}
+
+
+async def test_a_node_is_added_for_a_retry_in_a_gang_whose_other_members_have_succeeded(start, api):
+    done, busy, retry = (joined(pod(name, cpu=4, on=on), "g", 3) for name, on in (("a", "n"), ("b", "n"), ("c", None)))
+    rig = await start([group(template=SIZE, scale_up_threshold_percent=100)], node("n"), done, busy, retry)
+    api.patch_status("Pod", "a", {"phase": "Succeeded"})
+    await rig.scan()
+    assert rig.cloud.calls == [("grow", "batch", 2)]

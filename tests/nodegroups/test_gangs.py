@@ -55,7 +55,9 @@ def test_the_domain_that_needs_the_fewest_new_nodes_grows():
 
 def test_a_group_that_spans_zones_cannot_be_aimed_at_one():
     present = [node("x", zone="one"), node("y", zone="two")]
-    assert decision(group(**EXACT), present, gang(3, required=ZONE)).add == 0
+    decisions, estimate = scan([group(**EXACT)], present, gang(3, required=ZONE))
+    assert added(decisions) == {}
+    assert estimate.unschedulable["default/g-0"].endswith("all its nodes have one value, which rules out batch")
 
 
 def test_the_first_nodes_stay_while_the_rest_boot():
@@ -71,3 +73,18 @@ def test_min_resources_add_the_nodes_of_pods_that_come_later():
     driver = in_group(pod("driver", "a", cpu=2), VOLCANO, "g")
     assert added(scan([in_rack("a", 9)], spark, driver)[0]) == {"a": 3}
     assert added(scan([in_rack("a", 2)], spark, driver)[0]) == {}
+
+
+def test_no_node_is_added_for_a_driver_whose_executors_would_get_no_gpu():
+    resources = {"cpu": "8", "example.com/gpu": "1"}
+    spark = convert(pod_group(VOLCANO, "g", minMember=1, minResources=resources), VolcanoPodGroup)
+    decisions, estimate = scan([in_rack("a", 9)], spark, in_group(pod("driver", "a", cpu=2), VOLCANO, "g"))
+    assert added(decisions) == {} and "cannot meet its minResources" in estimate.unschedulable["default/driver"]
+
+
+def test_what_is_held_for_one_driver_is_added_once_for_the_others():
+    sparks = [
+        convert(pod_group(VOLCANO, name, minMember=1, minResources={"cpu": 8}), VolcanoPodGroup) for name in "xyz"
+    ]
+    drivers = [in_group(pod(name, "a", cpu=4), VOLCANO, name) for name in "xyz"]
+    assert added(scan([in_rack("a", 9)], nodes(2, "a"), *sparks, drivers)[0]) == {"a": 4}

@@ -14,9 +14,17 @@ from tests.support.waiting import wait_until
 
 
 def definition(api_version):
+    """Return a PodGroup's CRD with only the fields that Berth reads, typed as in the real one. Others are pruned."""
     group, _, version = api_version.partition("/")
     document = crd(group, "PodGroup", "podgroups", version=version)
     document["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved, for tests"}
+    amount = {"x-kubernetes-int-or-string": True}
+    fields = {
+        "minMember": {"type": "integer", "format": "int32", "minimum": 1 if api_version == COSCHEDULING else 0},
+        "minResources": {"type": "object", "additionalProperties": amount},
+    }
+    schema = {"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}}
+    document["spec"]["versions"][0]["schema"] = {"openAPIV3Schema": schema}
     return document
 
 
@@ -95,6 +103,27 @@ class TestOneScheduler:
         scene.api.create_all(racks(b=1))
         wait_until_bound(scene, "p", 2)
 
+    def test_a_driver_waits_while_another_has_yet_to_create_its_executors(self, scene, see):
+        see(*racks(a=5))
+        path = f"/apis/{VOLCANO}/namespaces/{scene.namespace}/podgroups"
+        for name in "xy":
+            scene.api.request(
+                "POST", path, pod_group(VOLCANO, name, scene.namespace, minMember=1, minResources={"cpu": 3})
+            )
+        scene.api.create(in_group(scene.document("x", cpu=1), VOLCANO, "x"))
+        scene.node_of("x")
+        scene.api.create(in_group(scene.document("y", cpu=1), VOLCANO, "y"))
+        scene.refusal("y", "2 is held for gangs that are starting")
+        scene.delete("x")
+        scene.node_of("y")
+
+    def test_no_pod_is_preempted_if_the_bind_of_any_member_would_be_refused(self, scene, see, turnstile):
+        see(*racks(a=3), *(scene.document(f"low-{index}", cpu=1, nodeName=f"a{index}") for index in range(3)))
+        turnstile.denied = {"high-1"}
+        scene.api.create_all(gang(scene, "high", 3, priorityClassName="high"), workers=1)
+        wait_until(lambda: any("denied" in event["message"] for event in scene.api.list("Event", scene.namespace)))
+        assert len(bound(scene, "low")) == 3
+
     def test_with_a_minimum_of_one_a_member_that_does_not_fit_holds_up_no_other(self, scene, see):
         see(*racks(a=1))
         sizes = {"small": 1, **{f"big-{index}": 2 for index in range(4)}}
@@ -141,6 +170,7 @@ class TestOneScheduler:
         scene.refusal("g-0", "1 of 3 fit")
         scene.pod("later", cpu=1)
         scene.refusal("later", "3 Insufficient cpu")
+        scene.refusal("later", "reserved for a gang")
 
     def test_the_room_of_a_refused_bind_and_of_a_lost_member_is_kept(self, scene, see, turnstile):
         see(*racks(a=3))

@@ -55,7 +55,10 @@ def test_members_beyond_the_minimum_follow_singly_within_the_domain():
 
 WAITS = {
     "too few members": (members("g", 2, 3), "it waits for more members: 2 of 3 exist"),
-    "a bad size": (members("g", 1, "-2"), f"{GANG_SIZE} of pod g-0 must be a whole number above 0, not '-2'"),
+    "a bad size": (
+        members("g", 1, "-2"),
+        "size of pod g-0 must be a whole number from 1 to 999999999, not '-2'",
+    ),
     "a huge size": (members("g", 1, "9" * 5000), "must be a whole number"),
     "no size": ([pod("p", labels={"kube-berth.io/gang": "g"})], f"pod p lacks the annotation {GANG_SIZE}"),
     "two sizes": (members("g", 1, 2) + members("g", 1, 3, first=1), "g-0 has 2, and g-1 has 3"),
@@ -222,3 +225,19 @@ def test_the_decision_agrees_with_brute_force():
         assert engine.pod_count() == len(sizes)
         outcomes[want, bool(gone)] += 1
     assert len(outcomes) == 3 and min(outcomes.values()) > 5
+
+
+def test_the_next_member_is_judged_on_the_nodes_of_its_domain():
+    _, message, _ = schedule(racks(a=3, b=2), members("g", 4, cpu=1, required=RACK))
+    assert message.endswith("For the next member in rack-a, 0/3 nodes are available: 3 Insufficient cpu.")
+
+
+@pytest.mark.parametrize(("owner", "reserved"), [("ReplicaSet", 0), ("StatefulSet", 0), ("RayCluster", 2)])
+def test_a_gang_can_be_kept_from_waiting_for_a_service(owner, reserved):
+    reference = {"apiVersion": "apps/v1", "kind": owner, "name": "x", "uid": "x", "controller": True}
+    running = pod("running", cpu=1, nodeName="a0")
+    running["metadata"]["ownerReferences"] = [reference]
+    engine = engine_with(*racks(a=2), running)
+    state = state_of(engine, members("g", 2, cpu=1))
+    assert len(room_to_reserve(engine, state)) == 2
+    assert len(room_to_reserve(engine, state, with_services=False)) == reserved

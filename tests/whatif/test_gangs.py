@@ -7,10 +7,11 @@ import pytest
 import berth
 from berth.kube.clock import timestamp
 from berth.manifests.scheduler_config import read_scheduler_config
+from berth.model.gangs import GANG_SIZE
 from tests.engine.engines import arguments, config
 from tests.nodegroups.builders import entry
 from tests.support.gangs import COSCHEDULING, RACK, VOLCANO, gang_job, in_group, joined, members, pod_group, racks
-from tests.support.objects import pod
+from tests.support.objects import deployment, job, node, pod
 from tests.whatif.questions import priority_class, running, served, simulate, write
 from tests.whatif.test_dumps import snapshot_of
 
@@ -130,3 +131,35 @@ def test_consolidate_keeps_a_gang_in_its_rack(required, removed):
     pinned = served(pod("pinned", nodeName="b0"), phase="Running")
     cluster = [*map(served, racks(a=2, b=1)), pinned, workload, replica_set, *pods]
     assert len(berth.consolidate(simulate(*cluster)).remove) == removed
+
+
+def test_capacity_does_not_pass_a_job_that_is_smaller_than_its_gang():
+    answer = berth.capacity(simulate(*racks(a=9), joined(job("train", 2, cpu=1), "train", 3)))
+    assert answer.verdict == "does-not-fit" and "2 of 3 exist" in answer.workloads[0].runs_out
+
+
+@pytest.mark.parametrize(("policy", "verdict"), [("OrderedReady", "does-not-fit"), ("Parallel", "fits")])
+@pytest.mark.parametrize("question", [berth.plan, berth.explain, berth.capacity])
+def test_a_stateful_set_is_a_gang_only_if_it_creates_its_pods_together(question, policy, verdict):
+    workload = joined(deployment("db", 3, cpu=1), "db", 3) | {"kind": "StatefulSet"}
+    workload["spec"]["podManagementPolicy"] = policy
+    assert question(simulate(*racks(a=9), workload)).verdict == verdict
+
+
+def test_a_gang_is_given_no_fix_that_would_place_only_one_member():
+    simulation = simulate(*racks(a=1), gang_job("train", 3, cpu=2))
+    for explained in (berth.plan(simulation).unplaced[0], berth.explain(simulation).pods[0]):
+        assert explained.fixes == () and explained.message.startswith("gang default/train: 0 of 3 fit")
+
+
+def test_a_size_without_a_gang_gets_a_warning():
+    lone = pod("p")
+    lone["metadata"]["annotations"] = {GANG_SIZE: "2"}
+    assert [finding.code for finding in berth.plan(simulate(*racks(a=1), lone)).findings] == ["gang-unnamed"]
+
+
+def test_capacity_cannot_tell_if_the_search_stops_at_its_limit():
+    cluster = [node(f"n{index}", cpu=f"{10_000 + index}m") for index in range(12)]
+    jobs = [joined(job(f"j{index}", 1, cpu=f"{5_100 + index}m"), "g", 13) for index in range(13)]
+    answer = berth.capacity(simulate(*cluster, *jobs), "job/j0")
+    assert answer.verdict == "unknown" and "gang-search-limit" in [finding.code for finding in answer.findings]

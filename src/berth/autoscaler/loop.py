@@ -25,7 +25,7 @@ from berth.kube.errors import ApiError
 from berth.kube.resources import Json, metadata_of
 from berth.kube.set_aside import set_aside
 from berth.model.features import DEFAULT_FEATURES, Features
-from berth.model.gangs import POD_GROUP_KINDS
+from berth.model.gangs import POD_GROUP_KINDS, by_gang
 from berth.model.pod import Pod
 from berth.model.versions import VersionOptions
 from berth.model.volumes import CSINode
@@ -36,11 +36,13 @@ from berth.nodegroups.pod_totals import PodTotals
 from berth.nodegroups.removal import decide_removal
 from berth.nodegroups.state import observe_groups
 from berth.runtime.context import Context
+from berth.runtime.gangs import succeeded_members
 from berth.runtime.lease import LEASES
 from berth.runtime.live_cluster import LiveCluster
 from berth.runtime.queue import Requeue, repeat
 from berth.runtime.versions import follow_version
 from berth.simulator import DaemonSets
+from berth.simulator.gangs import gang_state
 from berth.simulator.node_devices import devices_on
 
 _REPEAT_AFTER = 1800.0
@@ -141,12 +143,13 @@ class Autoscaler:
         await self._read_lease_uid()
         # This comes before the cloud is read, because what is read while a group acts may be out of date afterwards.
         busy = {name for name, task in self._acting.items() if not task.done()}
+        succeeded = await self._read_succeeded()
         clouds = await self._read_clouds(busy)
         if self._is_stale():
             return
         now = self._clock()
         with metrics.DECIDING.time():
-            scan, isolation = self._decide(clouds, now)
+            scan, isolation = self._decide(clouds, succeeded, now)
         started = {}
         for decision in scan.decisions:
             with isolation.group(decision.name):
@@ -185,6 +188,18 @@ class Autoscaler:
                 lease = await self._context.client.get(metadata_of(LEASES), key)
             self._lease["metadata"]["uid"] = lease.metadata.uid
 
+    async def _read_succeeded(self) -> list[Pod]:
+        """Return the succeeded members of the gangs that seem to lack members, as when a Job retries its last pod."""
+        pending = by_gang(self._pod_totals.pending.values()) if self._settings.fit else {}
+        states = (gang_state(self.live.engine, ref, members) for ref, members in pending.items())
+        short = {state.gang.ref for state in states if state.obstacle and not state.gang.problem}
+        try:
+            async with deadline(self._deadlines.cloud_wait):
+                return await succeeded_members(self._context.client, short)
+        except BerthError as error:
+            log.warning("Cannot list the members of gangs that have succeeded", error=describe(error))
+            return []
+
     async def _read_clouds(self, busy: set[str]) -> dict[str, CloudGroup]:
         readings = await self._cloud.read(self._settings.groups, busy)
         for name, reading in readings.items():
@@ -192,7 +207,7 @@ class Autoscaler:
                 self._scalers[name].reporter.fault("CloudUnreadable", "Leaving the group alone", reading)
         return {name: reading for name, reading in readings.items() if isinstance(reading, CloudGroup)}
 
-    def _decide(self, clouds: Mapping[str, CloudGroup], now: float) -> tuple[Scan, ScanIsolation]:
+    def _decide(self, clouds: Mapping[str, CloudGroup], succeeded: list[Pod], now: float) -> tuple[Scan, ScanIsolation]:
         histories = {name: scaler.history for name, scaler in self._scalers.items()}
         pod_totals = self._pod_totals
         # Processor time is used, so that a busy host does not change the decisions.
@@ -214,7 +229,9 @@ class Autoscaler:
                 objects = (obj for kind in DAEMON_KINDS for obj in self.live.store(kind).values())
                 daemon_sets = DaemonSets.among(objects, self.live.engine.features)
                 self.live.engine.assume_pod_groups(filter(self.live.why_unreadable, POD_GROUP_KINDS))
-                scan = decide(pod_totals, group_states, now, self.live.engine, daemon_sets, isolation)
+                with self.live.engine.trial():
+                    self.live.engine.load(pod for pod in succeeded if pod.key not in self.live.pods)
+                    scan = decide(pod_totals, group_states, now, self.live.engine, daemon_sets, isolation)
             except Exception:  # No single pod or group was to blame.
                 log.exception("The scheduling simulation failed, so this scan uses utilisation alone")
         metrics.FIT.set(scan is not None)

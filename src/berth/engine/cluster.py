@@ -17,7 +17,7 @@ from berth.engine.shape import PodRecord, Shape, Shapes
 from berth.engine.storage_index import Reservations
 from berth.model.devices import DeviceClass
 from berth.model.features import DEFAULT_FEATURES, Features
-from berth.model.gangs import GangRef
+from berth.model.gangs import Gang, GangRef
 from berth.model.meta import Object
 from berth.model.node import Node
 from berth.model.pod import Pod
@@ -75,6 +75,8 @@ class Cluster:
         self._devices: DeviceIndex | None = None
         self._placed_members: GangIndex | None = None
         self.succeeded_members = GangIndex()
+        self.starting_gangs: dict[GangRef, Gang] = {}
+        """The gangs that have started, and whose `minResources` are held for pods that do not exist yet."""
         self.unseen_pod_groups: Collection[type[Object]] = ()
 
     @property
@@ -204,6 +206,12 @@ class Cluster:
         """Note that a member of a gang has succeeded, or with None that it is gone."""
         self.on_undo(partial(self.set_succeeded, ref, key, self.succeeded_members.of(ref).get(key)))
         self.succeeded_members.set(ref, key, pod)
+
+    def set_starting(self, ref: GangRef, gang: Gang | None) -> None:
+        """Add a gang to `starting_gangs`, or with None remove it."""
+        self.on_undo(partial(self.set_starting, ref, self.starting_gangs.pop(ref, None)))
+        if gang:
+            self.starting_gangs[ref] = gang
 
     def set_object(self, kind: type[Object], key: str, obj: Object | None) -> Change:
         """Add or update an object that is neither a node nor a pod, or with None remove it."""

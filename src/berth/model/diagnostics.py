@@ -135,6 +135,7 @@ class Code(StrEnum):
     GATED = "gated", Effect.WARNING
     SUSPENDED = "suspended", Effect.WARNING
     GANG_SCHEDULER = "gang-scheduler", Effect.NOTE
+    GANG_UNNAMED = "gang-unnamed", Effect.WARNING
     GANG_SEARCH_LIMIT = "gang-search-limit", Effect.DOUBTS_FAILURE
     OTHER_SCHEDULER = "other-scheduler", Effect.WARNING
     UNUSED_SCHEDULER = "unused-scheduler", Effect.SLIP
@@ -236,6 +237,7 @@ _TO_SUPPLY = {
     Code.UNKNOWN_KIND: "the workloads that its operator would make",
     Code.FIELD_CONFLICT: "a manifest without the field, or --accept if you apply with --force-conflicts",
     Code.GATED: "the pod without its schedulingGates",
+    Code.GANG_UNNAMED: "the label kube-berth.io/gang, or the name of a PodGroup",
     Code.GANG_SEARCH_LIMIT: "more room, or a gang with fewer kinds of member",
     Code.EXTENDER_NOT_CALLED: "--accept, if the extender rules out no node for this pod",
     Code.IMAGE_UNREADABLE: "access to the image's registry",

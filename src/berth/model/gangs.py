@@ -23,6 +23,7 @@ ANNOTATIONS = (GANG_SIZE, REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY, *VOLCANO_ANNOTA
 
 _LONGEST_NAME = 253
 _SIZE = re.compile(r"0*[1-9][0-9]{0,8}")
+_SIZES = "a whole number from 1 to 999999999"
 _QUOTA_PREFIXES = ("count/", "limits.", "requests.")
 """Volcano repeats `minResources` under the names that a ResourceQuota uses. No node has those."""
 
@@ -177,7 +178,7 @@ def _size(members: Sequence[Pod]) -> int:
         if text is None:
             raise InputError(f"pod {name} lacks the annotation {GANG_SIZE}")
         if not _SIZE.fullmatch(text := text.strip()[:64]):
-            raise InputError(f"the annotation {GANG_SIZE} of pod {name} must be a whole number above 0, not {text!r}")
+            raise InputError(f"the annotation {GANG_SIZE} of pod {name} must be {_SIZES}, not {text!r}")
         sizes.setdefault(int(text), name)
     if len(sizes) > 1:
         raise _disagreement(GANG_SIZE, {str(size): name for size, name in sizes.items()})

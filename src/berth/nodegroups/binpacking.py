@@ -20,7 +20,7 @@ from berth.model.volumes import CSINode
 from berth.nodegroups.affinity_order import in_affinity_order
 from berth.nodegroups.estimate import Estimate, Growth, NewNode, why_no_group
 from berth.nodegroups.expansion import ExpansionOption, expansion_options, template_nodes, with_daemon_pods
-from berth.nodegroups.gangs import Way, in_turn, ways_to_grow, why_no_growth
+from berth.nodegroups.gangs import Way, in_turn, lacks_other_resources, release_holds, ways_to_grow, why_no_growth
 from berth.nodegroups.isolation import NO_ISOLATION, Isolation
 from berth.nodegroups.membership import Membership
 from berth.nodegroups.state import GroupState
@@ -117,16 +117,19 @@ class BinpackingEstimator:
             with self._trial():
                 left = {pod.key for pod in self._try(way)}
                 placed = sum(bool(self._simulator.node_of(pod)) for pod in way.members)
+                is_short = lacks_other_resources(self._engine, state)
                 cost = len(way.members) - placed, self._nodes_to_ask_for()
             most = max(most, placed)
-            if placed >= state.missing and left.isdisjoint(pod.key for pod in way.stand_ins):
+            if placed >= state.missing and not is_short and left.isdisjoint(pod.key for pod in way.stand_ins):
                 best = min(best, (cost, way), key=lambda pair: pair[0]) if best else (cost, way)
         if best:
+            release_holds(self._engine, best[1])
             return self._try(best[1])
         unfit = self._not_skipped(list(state.waiting))
         if not state.obstacle and not all(group.templates or group.obstacle for group in self._states):
             unfit = [pod for pod in unfit if not self._awaits_template(pod)]
-        self._estimate.unschedulable |= dict.fromkeys((pod.key for pod in unfit), why_no_growth(state, most))
+        reason = why_no_growth(state, most, self._states)
+        self._estimate.unschedulable |= dict.fromkeys((pod.key for pod in unfit), reason)
         return []
 
     def _awaits_template(self, pod: Pod) -> bool:

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from berth.base.text import some
 from berth.engine import Engine
 from berth.model.gangs import by_gang, gang_of, without_gang
 from berth.model.pod import Pod
 from berth.nodegroups.state import GroupState
 from berth.simulator import Simulator
 from berth.simulator.gangs import GangState, gang_state
+from berth.simulator.gangs.min_resources import holds_against, shortfall
 
 _MOST_DOMAINS = 64
 _MOST_STAND_INS = 5_000
@@ -68,7 +70,21 @@ def ways_to_grow(engine: Engine, state: GangState, groups: Sequence[GroupState])
         yield Way(list(state.waiting), stand_ins, groups, is_fallback=bool(key))
 
 
-def why_no_growth(state: GangState, most: int) -> str:
+def lacks_other_resources(engine: Engine, state: GangState) -> bool:
+    """Whether `minResources` cannot be met in a resource that no stand-in requests, such as the executors' GPUs."""
+    requests = engine.shape(state.waiting[-1]).requests
+    others = {name: amount for name, amount in state.gang.min_resources.items() if name not in requests}
+    members = engine.placed_members(state.gang.ref).values()
+    return bool(state.missing and others and shortfall(engine, others, engine.cluster.nodes.alive, members, []))
+
+
+def release_holds(engine: Engine, way: Way) -> None:
+    """End the holds on `minResources` once stand-ins take their place, so that no later gang grows for them again."""
+    for ref in list(engine.cluster.starting_gangs) if way.stand_ins else ():
+        engine.cluster.set_starting(ref, None)
+
+
+def why_no_growth(state: GangState, most: int, groups: Sequence[GroupState]) -> str:
     """Say why no node is added for a gang, of whose waiting members at `most` so many would fit."""
     gang = state.gang
     if state.obstacle:
@@ -77,7 +93,12 @@ def why_no_growth(state: GangState, most: int) -> str:
     if most >= state.missing:
         return f"no node is added for gang {gang.ref}: the node groups cannot meet its minResources{within}"
     fit = gang.min_count - state.missing + most
-    return f"no node is added for gang {gang.ref}: even with new nodes, only {fit:,} of {gang.min_count:,} fit{within}"
+    count = f"only {fit:,}" if fit else "none"
+    problem = f"no node is added for gang {gang.ref}: even with new nodes, {count} of {gang.min_count:,} fit{within}"
+    key = gang.required_topology
+    if key and (mixed := [other.group.name for other in groups if _only_value(other, key) is None]):
+        problem += f"; a group cannot grow for it unless all its nodes have one value, which rules out {some(mixed)}"
+    return problem
 
 
 def _only_value(group: GroupState, key: str) -> str | None:
@@ -91,12 +112,17 @@ def _selecting(pod: Pod, key: str, value: str) -> Pod:
 
 
 def _stand_ins(engine: Engine, state: GangState) -> list[Pod]:
-    """Return copies of a member that together request the rest of `minResources`, as Spark's executors will."""
+    """Return copies of a member that together request the rest of `minResources`, as Spark's executors will.
+
+    They also request what is held for other gangs.
+    """
     if not (state.missing and state.gang.min_resources):
         return []
     requested = Counter[str]()
     for pod in (*state.placed, *state.waiting):
         requested.update(engine.shape(pod).requests)
+    for hold in holds_against(engine, state.gang, state.waiting[-1].priority):
+        requested.subtract(hold.amounts)
     sample = without_gang(state.waiting[-1])
     requests = engine.shape(sample).requests
     rest = {name: wanted - requested[name] for name, wanted in state.gang.min_resources.items()}

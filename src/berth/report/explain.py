@@ -120,7 +120,10 @@ def _details(pod: ExplainedPod) -> Iterator[Line | Table]:
         yield Line(f"Devices on {pod.node}: {some(names, 8)}.")
     if pod.preemption:
         yield Line(f"It would preempt {some(pod.preemption.victims, 5)} on {pod.preemption.node}.", "warning")
-    if feasible := [node for node in pod.nodes if node.feasible]:
+    feasible = [node for node in pod.nodes if node.feasible]
+    if feasible and not pod.node:
+        yield Line(f"Without its gang, it would fit {len(feasible):,} of {counted(len(pod.nodes), 'node')}.")
+    elif feasible:
         yield Line(f"{len(feasible):,} of {counted(len(pod.nodes), 'node')} passed the filters. The highest scores:")
         yield _scores(sorted(feasible, key=lambda node: (-node.total, node.name != pod.node))[:_BEST_NODES_SHOWN])
         if len(feasible) < len(pod.nodes):

@@ -64,7 +64,7 @@ class Failures:
         """Delete the victims, unless the preemptor could not be bound anyway. It stays out of the queue meanwhile."""
         problem = None
         try:
-            await self.binder.check(entry, preemption.node)
+            await self.binder.check(entry, [(entry.pod, preemption.node)])
             if self.retries.is_pending(entry):
                 await self.victims.delete(entry.pod, preemption)
         except Exception as error:

@@ -16,7 +16,7 @@ from berth.model.pod import Pod, queue_order
 from berth.simulator import kubelet
 from berth.simulator.claims import create_ephemeral_claims, free_devices, give_up, renew_ephemeral_claims
 from berth.simulator.counting import any_node_will_do
-from berth.simulator.gangs import PLUGIN, GangState, decide_gang, gang_state, sparing_gangs
+from berth.simulator.gangs import PLUGIN, GangState, decide_gang, gang_state, hold_min_resources, sparing_gangs
 from berth.simulator.queue import SchedulingQueue
 from berth.simulator.templates import DaemonSets, NodeTemplate
 
@@ -288,6 +288,8 @@ class Simulator:
             free_devices(engine, victim)
         for decision in outcome.decisions:
             engine.assume(decision)
+        if state.missing and not state.placed:
+            hold_min_resources(engine, state.gang)
         first, *rest = outcome.decisions
         for decision in (dataclasses.replace(first, victims=outcome.victims), *rest):
             self._record(decision.pod, decision)

@@ -11,13 +11,13 @@ from berth.controlplane.admission import RefusedPod
 from berth.controlplane.changes import Stuck
 from berth.controlplane.controllers import Replica
 from berth.controlplane.resource_claims import claims_to_create
-from berth.engine import Failure
+from berth.engine import Decision, Failure
 from berth.model.diagnostics import Diagnostic
 from berth.model.pod import Pod
 from berth.model.volumes import PersistentVolumeClaim
 from berth.model.workloads import WorkloadRef
-from berth.simulator.gangs import PLUGIN
 from berth.whatif.explain import ExplainedPod, Explainer
+from berth.whatif.gangs import about_search_limit, never_complete
 from berth.whatif.refused import Refusals
 from berth.whatif.simulation import Simulation
 from berth.whatif.targets import find_targets
@@ -111,13 +111,15 @@ def capacity(simulation: Simulation, *names: str, limit: int = 100_000) -> Capac
         raise InputError("nothing to count: give a workload's manifest with -f, or name one, as in deploy/web")
     stuck = () if named else (*scenario.refused, *simulation.desired.plane.refused_objects)
     samples: dict[WorkloadRef, Pod] = {}
-    found = tuple(_headroom(simulation, target, limit, samples) for target in dict.fromkeys(targets))
+    failures: list[tuple[Pod, Failure]] = []
+    found = tuple(_headroom(simulation, target, limit, samples, failures) for target in dict.fromkeys(targets))
     # No filter hides a manifest that does not fit.
     found = tuple(headroom for headroom in found if headroom.workload in selected or not headroom.enough)
     if not found:
         raise InputError(f"nothing to count: no workload{scope} can have more replicas")
     short = {headroom.workload: _shortfall(headroom) for headroom in found if not headroom.enough}
     diagnostics = simulation.about(samples.values(), (pod for name, pod in samples.items() if name in short))
+    diagnostics += about_search_limit(scenario, failures)
     judgement = simulation.judge(diagnostics, (*stuck, *short.values()), needs_nodes=True)
     usage, sources = simulation.usage(), tuple(scenario.sources)
     return Capacity(
@@ -140,7 +142,13 @@ def _shortfall(headroom: Headroom) -> Stuck:
     )
 
 
-def _headroom(simulation: Simulation, target: WorkloadRef, limit: int, samples: dict[WorkloadRef, Pod]) -> Headroom:
+def _headroom(
+    simulation: Simulation,
+    target: WorkloadRef,
+    limit: int,
+    samples: dict[WorkloadRef, Pod],
+    failures: list[tuple[Pod, Failure]],
+) -> Headroom:
     engine, api = simulation.engine, simulation.desired.plane.api
     own = {pod.key: pod for pod in simulation.pods_of(target) if not pod.finished and not pod.terminating}
     waiting = [Replica(pod) for pod in simulation.unplaced if pod.key in own]
@@ -172,13 +180,19 @@ def _headroom(simulation: Simulation, target: WorkloadRef, limit: int, samples: 
 
     simulator = simulation.simulator()
     with simulator.trial():
+        failure = never_complete(simulation.scenario, engine, waiting[0].pod, simulation.unplaced) if waiting else None
         simulator.schedule(pod for pod in simulation.unplaced if pod.key not in own)
         others = engine.usage(["pods"])
-        more, stopped = simulator.fill(admitted())
+        stopped: Decision | None
+        if failure:
+            samples[target] = waiting[0].pod
+            more, stopped = 0, Decision(engine.cluster.shapes.record(waiting[0].pod), failure=failure)
+        else:
+            more, stopped = simulator.fill(admitted())
         if stopped and stopped.failure:
-            runs_out, next_pod = _scarcest(stopped.failure), Explainer(simulation).explain_now(stopped.pod)
-            if PLUGIN in stopped.failure.plugins:
-                next_pod = dataclasses.replace(next_pod, node=None, preemption=None, message=stopped.message)
+            failures.append((samples[target], stopped.failure))
+            runs_out = _scarcest(stopped.failure)
+            next_pod = Explainer(simulation).explain_failure(stopped.pod, stopped.failure)
         after = simulation.usage(pods=False)
         filled = zip(others, engine.usage(["pods"]), strict=True)
         more_on = {was.node.name: added for was, now in filled if (added := now.requested[0] - was.requested[0])}

@@ -11,7 +11,7 @@ from berth.advice.fixes import Fix, find_fixes
 from berth.advice.surroundings import Surroundings
 from berth.controlplane.changes import Stuck
 from berth.controlplane.controllers import replacement_pod
-from berth.engine import Decision, NodeVerdict, Objection, PodDevice
+from berth.engine import Decision, Failure, NodeVerdict, Objection, PodDevice
 from berth.engine.plugin import Finding
 from berth.model.diagnostics import Code, Diagnostic
 from berth.model.gangs import gang_of
@@ -20,9 +20,9 @@ from berth.model.workloads import WorkloadRef
 from berth.nodegroups.provisioning import Provisioner
 from berth.simulator import kubelet
 from berth.simulator.claims import free_devices
-from berth.simulator.gangs import sparing_gangs
+from berth.simulator.gangs import PLUGIN, sparing_gangs
 from berth.whatif.cases import Case, named_cases, waiting_cases
-from berth.whatif.gangs import GangVerdicts, about_search_limit
+from berth.whatif.gangs import GangVerdicts, about_search_limit, needs_others
 from berth.whatif.group_causes import group_causes
 from berth.whatif.outage import Outage
 from berth.whatif.pending import is_starting, notes_on
@@ -243,13 +243,20 @@ class Explainer:
 
     @cached_property
     def gangs(self) -> GangVerdicts:
-        return GangVerdicts(self._simulation.engine, self._simulation.unplaced)
+        return GangVerdicts(self._simulation.scenario, self._simulation.engine, self._simulation.unplaced)
 
     def explain_now(self, pod: Pod) -> ExplainedPod:
         """Explain a pod and compute its per-node results at once, because the cluster is about to change."""
         explained = self.explain(Case(pod), is_subject=True, is_new=True, later=False)
         explained._details()
         return explained
+
+    def explain_failure(self, pod: Pod, failure: Failure) -> ExplainedPod:
+        """Do as `explain_now` does for a pod that has failed. If that was with its gang, it may well fit on its own."""
+        explained = self.explain_now(pod)
+        if PLUGIN not in failure.plugins:
+            return explained
+        return dataclasses.replace(explained, node=None, preemption=None, message=failure.message)
 
     def explain(self, case: Case, *, is_subject: bool, is_new: bool = False, later: bool = True) -> ExplainedPod:
         """Explain a pod. Its per-node results and fixes are computed when they are first read, which may be `later`."""
@@ -310,6 +317,8 @@ class Explainer:
             is_held_by_gang = gang_of(pod) and any(verdict.feasible for verdict in verdicts)
             if decision.node or decision.preemption or case.pod.spec.node_name or is_held_by_gang:
                 return _Details(tuple(verdicts))
+            if needs_others(self._simulation.engine, pod):  # A fix is proven for one pod, and not for a gang.
+                return _Details(tuple(verdicts), (), tuple(find_causes(self._around, pod, verdicts)))
             causes = (*find_causes(self._around, pod, verdicts), *group_causes(self._simulation, pod, self._outage))
             return _Details(tuple(verdicts), tuple(find_fixes(self._around, pod, verdicts)), causes)
 

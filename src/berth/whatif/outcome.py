@@ -1,5 +1,6 @@
 """Reads the end state of a simulated change: where each pod is, and which steps are stuck."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,12 +10,13 @@ from berth.controlplane.changes import Stuck
 from berth.controlplane.control_plane import Disruption
 from berth.controlplane.state import owner_of
 from berth.controlplane.workloads.base import Controller, Wait
-from berth.engine import Decision, PodDevice
+from berth.engine import Decision, Failure, PodDevice
 from berth.manifests.scenario import Scenario
 from berth.model.pod import Pod, is_daemon_or_static
 from berth.model.workloads import WorkloadRef
 from berth.simulator.claims import free_devices
 from berth.simulator.cluster import SimulatedCluster
+from berth.simulator.gangs import PLUGIN
 
 NEVER_CREATED = "it is never created"
 
@@ -151,9 +153,18 @@ class Outcome:
         if decision.failure and planned.is_subject:
             self.unschedulable.append(pod)
 
+    def failure_of(self, pod: Pod) -> Failure:
+        """Return why one of the `unschedulable` pods has no node, with the message that the plan gives it."""
+        decision = self._decisions[pod.key]
+        assert decision.failure
+        return dataclasses.replace(decision.failure, message=self._problem(decision) or "")
+
     def _problem(self, decision: Decision) -> str | None:
         if decision.failure:
-            return "; ".join(filter(None, (decision.message, self._notes.get(decision.pod.key))))
+            message, note = decision.failure.message, self._notes.get(decision.pod.key)
+            if note and PLUGIN in decision.failure.plugins:
+                return f"{message} {note[0].upper()}{note[1:]}."
+            return "; ".join(filter(None, (message, note)))
         return self._plane.kubelets.why_blocked(decision.pod)
 
     def _read_unreplaced(self) -> dict[WorkloadRef, int]:

@@ -128,7 +128,8 @@ def plan(
         scope = Scope(selector=simulation.scope.selector)
         for pod in sorted(outcome.unschedulable, key=lambda pod: not scope.has_pod(scenario, pod)):
             first_pods.setdefault(scenario.workload_of(pod), pod)
-        unplaced = tuple(map(explainer.explain_now, list(first_pods.values())[: simulation.most_explained]))
+        explained = list(first_pods.values())[: simulation.most_explained]
+        unplaced = tuple(explainer.explain_failure(pod, outcome.failure_of(pod)) for pod in explained)
         after = simulation.usage()
         diagnostics = [
             *about_subject(scenario, engine, run.cluster.plane, outcome.samples, outcome.failed.items()),

@@ -11,11 +11,15 @@ from berth.scheduler.gangs.reservations import FIRST, Reservations
 from berth.scheduler.gangs.upkeep import SETTLE_TIME, Upkeep
 from berth.scheduler.queue import QueuedPod, State
 from berth.scheduler.settings import GangOptions
-from berth.simulator.gangs import GangDecision, GangState, decide_gang, gang_state, room_to_reserve
+from berth.simulator.gangs import GangDecision, GangState, decide_gang, gang_state, hold_min_resources, room_to_reserve
 
 _LEAST_PAUSE = 0.05
 _PAUSE_PER_SECOND_SPENT = 10
 """A gang that does not fit pauses for this many times as long as its attempt took, so that it holds up no other pod."""
+_WAIT_FOR_SERVICES = 300.0
+"""How long a gang may reserve nodes on which it waits for the pods of a Deployment or StatefulSet, which seldom end."""
+_HOLD_MIN_RESOURCES = 120.0
+"""How long a gang's `minResources` are held for pods that it has yet to create."""
 
 
 class Attempts:
@@ -72,24 +76,28 @@ class Attempts:
         state = gang_state(engine, gang.ref, [each.pod for each in members])
         since = FIRST if state.is_partly_bound else min(each.since for each in members)
         due = since + self._options.reserve_after
+        services_until = min(each.since for each in members) + self._options.reserve_after + _WAIT_FOR_SERVICES
         is_awaiting_victims, room = self._awaits_victims(gang, state.waiting), {}
         with self._reservations.as_seen_by(gang.ref, members[0].pod.priority, since):
             outcome = decide_gang(engine, state, preempt=not is_awaiting_victims, among=among)
             if state.missing and not (outcome.decisions or is_awaiting_victims) and started >= due:
-                room = room_to_reserve(engine, state, among)
+                room = room_to_reserve(engine, state, among, with_services=started < services_until)
         now = time.monotonic()
         metrics.ALGORITHM_DURATION.observe(now - began)
         if outcome.failure is None:
             self._assume(gang, members, outcome.decisions)
+            if state.missing and not state.placed and hold_min_resources(engine, state.gang):
+                gang.holds_until = now + _HOLD_MIN_RESOURCES
+                gang.check_by(now + SETTLE_TIME)
             return
         if not is_awaiting_victims:
             self._keep_room(gang, state, outcome, since, room)
         gang.not_before = now + max(_LEAST_PAUSE, _PAUSE_PER_SECOND_SPENT * (now - began))
         if state.missing or outcome.victims:
             gang.held.update(pod.key for pod in state.waiting)
-        if started < due and state.missing:
-            gang.retry_at = due
-            gang.check_by(due)
+        if state.missing and started < services_until:
+            gang.retry_at = due if started < due else services_until
+            gang.check_by(gang.retry_at)
         self._wait(gang, members, outcome.failure, started)
         if victims := [victim for victim in outcome.victims if not victim.terminating]:
             gang.is_busy = True
@@ -154,7 +162,7 @@ class Attempts:
         try:
             if entry:
                 loop.binder.slots.start(entry, time.monotonic())
-                await loop.binder.check(entry, node)
+                await loop.binder.check(entry, [(decision.pod, decision.node or "") for decision in decisions])
             if entry and all(decision.pod.key in gang.queued for decision in decisions):
                 metrics.PREEMPTION_VICTIMS.observe(len(victims))
                 await loop.victims.delete(entry.pod, Preemption(node, tuple(victims)))

@@ -1,6 +1,7 @@
 """The points at which the scheduling loop hands a gang's members over. With no gang about, each costs one test."""
 
 import time
+from dataclasses import replace
 
 from berth.controlplane.controllers import replacement_pod
 from berth.engine import Decision
@@ -16,6 +17,7 @@ from berth.scheduler.settings import GangOptions
 from berth.simulator.gangs import gang_state, sparing_gangs
 
 UPKEEP_EVERY = 0.25
+_RESERVED = "Resources on some nodes are reserved for a gang that waits."
 
 
 class Gangs:
@@ -89,7 +91,11 @@ class Gangs:
                 if (earlier := engine.decide(pod, preempt=False)).node:
                     return earlier
         among = [decision.preemption.node] if decision.preemption and self._loop.extenders.needed_by(pod) else None
-        return sparing_gangs(engine, decision, among)
+        decision = sparing_gangs(engine, decision, among)
+        failure = decision.failure
+        if failure and failure.resolvable and not failure.preemption and self._reservations.any_against(pod.priority):
+            return replace(decision, failure=replace(failure, message=f"{failure.message} {_RESERVED}"))
+        return decision
 
     def not_bound(self, entry: QueuedPod, node: str, *, is_error: bool) -> None:
         """Keep the room of a member whose bind has failed. If no member is bound or being bound, keep none."""
@@ -109,7 +115,12 @@ class Gangs:
     async def keep_up(self) -> None:
         """Do what is due for each gang."""
         now = time.monotonic()
-        for gang in [] if self._loop.live.stale else [each for each in self._gangs.values() if each.check_at <= now]:
+        due = [] if self._loop.live.stale else [gang for gang in self._gangs.values() if gang.check_at <= now]
+        if sum(self._upkeep.end_hold(gang, now) for gang in due):
+            for gang in self._gangs.values():
+                if gang.ref.kind and not gang.decided:
+                    gang.retry(self._loop)
+        for gang in due:
             if not self._upkeep.check(gang, now):
                 del self._gangs[gang.ref]
         metrics.GANGS.labels("waiting").set(sum(bool(gang.shown) for gang in self._gangs.values()))

@@ -63,6 +63,8 @@ class LiveGang:
     """The members that the engine was told of by a list, since the watch leaves out finished pods."""
     is_listed: bool = False
     """Whether `succeeded` was read after a bound member last went."""
+    holds_until: float | None = None
+    """When the hold on its `minResources` ends, if it has one."""
     stalled: tuple[int, float] | None = None
     """While it is partly bound: how many members are bound, and since when."""
     is_incomplete: bool = False

@@ -59,6 +59,10 @@ class Reservations:
     def any_later_than(self, since: float) -> bool:
         return any(each.since > since for each in self._of.values())
 
+    def any_against(self, priority: int) -> bool:
+        """Whether some reservation holds off the pods of this priority."""
+        return any(next(iter(reservation.pods.values())).priority >= priority for reservation in self._of.values())
+
     @contextmanager
     def as_seen_by(self, ref: GangRef | None, priority: int, since: float) -> Iterator[None]:
         """Hide a gang's own reservation, and those of gangs of its priority that began to wait after it did."""

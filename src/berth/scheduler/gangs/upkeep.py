@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from berth.base.logs import log
 from berth.kube.errors import ApiError
-from berth.model.gangs import COSCHEDULING_LABEL, GANG, CoschedulingPodGroup, PodGroup, gang_of
 from berth.model.pod import Pod
+from berth.runtime.gangs import succeeded_members
 from berth.scheduler import metrics
 from berth.scheduler.gangs.record import LiveGang, Loop
 from berth.scheduler.gangs.reservations import Reservations
@@ -15,13 +15,13 @@ from berth.scheduler.queue import QueuedPod, State
 from berth.scheduler.settings import GangOptions
 from berth.scheduler.status import UNSCHEDULABLE, SchedulingStatus
 from berth.simulator.gangs import PLUGIN, GangState, gang_state
+from berth.simulator.gangs.min_resources import unused
 
 SETTLE_TIME = 1.0
 """How long a gang may lack members, or its PodGroup, before that is reported."""
 _INCOMPLETE_AFTER = 10.0
 """How long a gang may be partly bound, with no further member bound, before that is reported."""
 _WRITES_PER_SECOND = 50
-_LABELS: dict[type[PodGroup] | None, str] = {None: GANG, CoschedulingPodGroup: COSCHEDULING_LABEL}
 
 
 class Upkeep:
@@ -55,7 +55,7 @@ class Upkeep:
         if gang.retry_at <= now:
             gang.retry_at = math.inf
             gang.retry(self._loop)
-        gang.check_by(gang.retry_at)
+        gang.check_by(min(gang.retry_at, now + SETTLE_TIME) if gang.holds_until else gang.retry_at)
         is_short = bool(state.obstacle and not state.gang.problem and (state.placed or waiting))
         if (is_short or state.is_partly_bound) and not gang.is_listed and gang not in self._listing:
             self._listing.add(gang)
@@ -63,11 +63,21 @@ class Upkeep:
         if state.obstacle and not state.is_partly_bound:
             self._reservations.release(gang.ref)
         self._check_whole(gang, state, message, now)
-        if gang.queued or gang.stalled or gang.is_busy or gang in self._listing:
+        if gang.queued or gang.stalled or gang.is_busy or gang.holds_until or gang in self._listing:
             return True
         self._reservations.release(gang.ref)
         self._set_succeeded(gang, [])
         return False
+
+    def end_hold(self, gang: LiveGang, now: float) -> bool:
+        """End the hold on a gang's `minResources` if its pods use them or it is too late, and return whether it did."""
+        if gang.holds_until is None:
+            return False
+        if now < gang.holds_until and unused(self._engine, self._engine.cluster.starting_gangs[gang.ref]):
+            return False
+        gang.holds_until = None
+        self._engine.cluster.set_starting(gang.ref, None)
+        return True
 
     def _why_waiting(self, gang: LiveGang, state: GangState) -> str:
         ref = gang.ref
@@ -114,20 +124,16 @@ class Upkeep:
 
     async def _list_succeeded(self, gang: LiveGang) -> None:
         """Tell the engine of the members that have succeeded, since they count toward the minimum."""
-        ref, label = gang.ref, _LABELS.get(gang.ref.kind)
         gang.is_listed, pause = True, 0.0
         try:
-            selector = f"{label}={ref.name}" if label else ""
-            pods = await self._loop.context.client.list(
-                Pod, ref.namespace, labels=selector, fields="status.phase=Succeeded"
-            )
-            members = [pod for pod in pods if gang_of(pod) == ref and pod.key not in self._loop.live.pods]
+            pods = await succeeded_members(self._loop.context.client, [gang.ref])
+            members = [pod for pod in pods if pod.key not in self._loop.live.pods]
             self._set_succeeded(gang, members)
             if members:
                 gang.retry(self._loop)
         except Exception as error:
             gang.is_listed, pause = False, _INCOMPLETE_AFTER
-            log.warning("Cannot list a gang's members", gang=str(ref), error=str(error))
+            log.warning("Cannot list a gang's members", gang=str(gang.ref), error=str(error))
         self._listing.discard(gang)
         gang.check_by(time.monotonic() + pause)
 

@@ -8,6 +8,7 @@ from berth.simulator.gangs.decision import (
     room_to_reserve,
     sparing_gangs,
 )
+from berth.simulator.gangs.min_resources import hold_min_resources
 from berth.simulator.gangs.state import GangState, gang_state
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "GangState",
     "decide_gang",
     "gang_state",
+    "hold_min_resources",
     "room_to_reserve",
     "sparing_gangs",
 ]

@@ -1,6 +1,7 @@
 """The decision for a gang, and the message that says why it waits."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -54,12 +55,17 @@ def decide_gang(
         return GangDecision(failure=failure)
 
 
-def room_to_reserve(engine: Engine, state: GangState, among: Among = None) -> dict[str, str]:
-    """Return, by pod, the nodes that a gang would get once running pods end. It is empty if it could never fit."""
+def room_to_reserve(
+    engine: Engine, state: GangState, among: Among = None, *, with_services: bool = True
+) -> dict[str, str]:
+    """Return, by pod, the nodes that a gang would get once running pods end. It is empty if it could never fit.
+
+    Without `with_services`, the pods of Deployments and StatefulSets are taken never to end.
+    """
     if state.obstacle:
         return {}
     with _searching(engine, state, among) as search:
-        clearing = by_waiting(search)
+        clearing = by_waiting(search, with_services=with_services)
     return {each.pod.key: each.node for each in clearing.decisions if each.node} if clearing else {}
 
 
@@ -92,7 +98,7 @@ def _searching(engine: Engine, state: GangState, among: Among) -> Iterator[Searc
 
 def _why_not(search: Search) -> Failure:
     state, key = search.state, search.gang.required_topology
-    area, rooms = search.nodes, ""
+    area, rooms, domain = search.nodes, "", None
     if key:
         domains = Domains(search.engine, key, search.groups, search.nodes)
         attempts = {code: search.one_pass(domains.nodes(code)) for code in domains.roomiest_first()[:_DOMAINS_SHOWN]}
@@ -101,6 +107,7 @@ def _why_not(search: Search) -> Failure:
         codes = sorted(attempts, key=lambda code: (-len(attempts[code].decisions), domains.name(code)))
         placed = len(search.engine.placed_members(state.gang.ref))
         area, attempt = domains.nodes(codes[0]), attempts[codes[0]]
+        domain = domains.name(codes[0]), int(area.sum())
         rooms = _rooms({domains.name(code): placed + len(attempts[code].decisions) for code in codes})
     else:
         attempt = search.one_pass(area)
@@ -108,7 +115,7 @@ def _why_not(search: Search) -> Failure:
         return _failure(state, search.lacking_resources(area) or SEARCH_LIMIT, attempt, gave_up=search.gave_up)
     fit = state.gang.min_count - state.missing + len(attempt.decisions)
     counts = f"{fit:,} of {state.gang.min_count:,} fit" if state.missing else "it has its minimum, and no more fit"
-    return _failure(state, counts + rooms, attempt, gave_up=search.gave_up)
+    return _failure(state, counts + rooms, attempt, gave_up=search.gave_up, domain=domain)
 
 
 def _rooms(by_domain: dict[str, int]) -> str:
@@ -118,14 +125,25 @@ def _rooms(by_domain: dict[str, int]) -> str:
     return f"; {', '.join(parts[:-1])} and {parts[-1]}" if others else f"; {parts[0]}"
 
 
-def _failure(state: GangState, problem: str, attempt: Attempt | None = None, *, gave_up: bool = False) -> Failure:
+def _failure(
+    state: GangState,
+    problem: str,
+    attempt: Attempt | None = None,
+    *,
+    gave_up: bool = False,
+    domain: tuple[str, int] | None = None,
+) -> Failure:
+    """`domain` has the name of the domain that the attempt was made in, and its number of nodes."""
     message = f"gang {state.gang.ref}: {problem}."
     refused = attempt.refused if attempt else None
     if not (refused and refused.failure):
         doubt = SEARCH_LIMIT if gave_up else ""
         return Failure(message, message, {}, frozenset((PLUGIN,)), resolvable=False, triggers=_TRIGGERS, doubt=doubt)
     cause = refused.failure
-    message += f" For the next member, {cause.summary}" + (f" ({SEARCH_LIMIT})" if gave_up else "")
+    where, summary = "", cause.summary
+    if domain:
+        where, summary = f" in {domain[0]}", re.sub(r"^0/\d+", f"0/{domain[1]}", summary)
+    message += f" For the next member{where}, {summary}" + (f" ({SEARCH_LIMIT})" if gave_up else "")
     return dataclasses.replace(
         cause,
         summary=message,

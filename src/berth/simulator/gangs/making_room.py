@@ -29,9 +29,9 @@ class Clearing(NamedTuple):
         return [pod for unit in self.units for pod in unit.pods]
 
 
-def by_waiting(search: Search) -> Clearing | None:
+def by_waiting(search: Search, *, with_services: bool) -> Clearing | None:
     """Return the place that is likely to be free soonest, or None if the gang would not fit even in empty nodes."""
-    occupants = Occupants(search)
+    occupants = Occupants(search, with_services=with_services)
 
     def clear(area: Mask) -> Iterator[Clearing | None]:
         yield _clear(search, area, *occupants.steps(area))

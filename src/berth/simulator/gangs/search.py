@@ -1,6 +1,5 @@
 """Looks for nodes for a gang's missing members, in the cluster as it stands."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 from berth.engine import Among, Decision, Engine, NodeSet
 from berth.engine.arrays import Ints, Mask
 from berth.model.pod import Pod
-from berth.model.quantity import format_amount
+from berth.simulator.gangs.min_resources import holds_against, shortfall
 from berth.simulator.gangs.room import Replicas, hardest_first
 from berth.simulator.gangs.state import GangState, mask_of
 from berth.simulator.gangs.topology import Domains
@@ -38,6 +37,7 @@ class Search:
         self._tries = 0
         self.nodes = mask_of(engine, state.nodes(engine, among))
         """The nodes that the gang may use."""
+        self._holds = holds_against(engine, self.gang, self.groups[0].shape.priority) if state.missing else []
 
     def run(self, within: Mask, *, roomiest: bool = False) -> list[Decision] | None:
         """Return a decision for each member needed, in the order in which to assume them, or None."""
@@ -64,15 +64,7 @@ class Search:
         """Say how the uncordoned nodes of an area fall short of the gang's `minResources`, if they do."""
         if not (self.gang.min_resources and self.state.missing):
             return ""
-        nodes, own = self.engine.cluster.nodes, Counter[str]()
-        for pod in (*self.state.placed, *assumed):
-            own.update(self.engine.shape(pod).footprint)
-        for name, wanted in self.gang.min_resources.items():
-            free = (nodes.allocatable(name) - nodes.requested(name))[area & ~nodes.unschedulable]
-            if (total := sum(free[free > 0].tolist()) + own[name]) < wanted:
-                asked, left = format_amount(name, wanted), format_amount(name, total)
-                return f"its minResources ask for {asked} {name}, and {left} is free"
-        return ""
+        return shortfall(self.engine, self.gang.min_resources, area, (*self.state.placed, *assumed), self._holds)
 
     def one_pass(self, area: Mask) -> Attempt:
         """Give each member its best node, the hardest first. Those that fail are tried again if others were placed."""

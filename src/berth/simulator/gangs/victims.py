@@ -20,6 +20,7 @@ from berth.simulator.gangs.state import gang_state
 _ENOUGH_NODES = 100
 _NODES_PER_MEMBER = 4
 _FEW_GROUPS = 8
+_SERVICE_KINDS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
 Tier = tuple[int, int]
 _TERMINATING: Tier = (-1, 0)
@@ -62,8 +63,9 @@ class Step(NamedTuple):
 class Occupants:
     """The pods whose room a gang may wait for: all but DaemonSet and static pods, and its own members."""
 
-    def __init__(self, search: Search) -> None:
-        self._search, self._engine = search, search.engine
+    def __init__(self, search: Search, *, with_services: bool = True) -> None:
+        """A service is a pod that does not run to completion, and that its controller would replace."""
+        self._search, self._engine, self._with_services = search, search.engine, with_services
         self._least: Tier = (0, 0)
 
     def nodes(self) -> Mask:
@@ -76,7 +78,9 @@ class Occupants:
             return Unit((record,), _TERMINATING)
         if is_daemon_or_static(pod) or gang_of(pod) == self._search.gang.ref:
             return None
-        return Unit((record,), (pod.spec.restart_policy not in ("Never", "OnFailure"), 0))
+        runs_on = pod.spec.restart_policy not in ("Never", "OnFailure")
+        owner = pod.controller if runs_on and not self._with_services else None
+        return None if owner and owner.kind in _SERVICE_KINDS else Unit((record,), (runs_on, 0))
 
     def size(self, units: list[Unit]) -> int:
         """Every step counts the same, so the nodes that are closest to free are chosen, and the choice is stable."""
