@@ -239,4 +239,4 @@ async def test_a_node_is_added_for_a_retry_in_a_gang_whose_other_members_have_su
     rig = await start([group(template=SIZE, scale_up_threshold_percent=100)], node("n"), done, busy, retry)
     api.patch_status("Pod", "a", {"phase": "Succeeded"})
     await rig.scan()
-    assert rig.cloud.calls == [("grow", "batch", 2)]
+    assert rig.cloud.calls == [("grow", "batch", 1)]

@@ -151,9 +151,8 @@ def test_the_scheduler_binds_a_pod(api, berth):
 
 def test_shadow_mode_judges_kube_schedulers_answer_and_advises_the_pod(api, berth):
     api.create(objects.pod("typo", namespace="ungated", nodeSelector={"pool": "Fixed"}))
-    [advice] = wait_until(
-        lambda: api.list("Event", "ungated", fields="reason=PlacementAdvice,involvedObject.name=typo")
-    )
+    fields = "reason=PlacementAdvice,involvedObject.name=typo"
+    [advice] = wait_until(lambda: api.list("Event", "ungated", fields=fields))
     assert "pool=fixed" in advice["message"]
     [shadow] = berth.host.running("shadow")
     wait_until(lambda: shadow.process.metric("berth_shadow_decisions_total", result="agree"))

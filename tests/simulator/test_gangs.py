@@ -8,7 +8,7 @@ import pytest
 
 from berth.model.gangs import GANG_SIZE, gang_of
 from berth.simulator import Simulator
-from berth.simulator.gangs import SEARCH_LIMIT, decide_gang, gang_state, room_to_reserve
+from berth.simulator.gangs import SEARCH_LIMIT, decide_gang, gang_state, nodes_to_reserve
 from tests.engine.engines import budget, engine_with
 from tests.support.gangs import RACK, joined, members, racks
 from tests.support.objects import affinity, anti_affinity, node, pod, term, typed
@@ -159,11 +159,11 @@ def test_preemption_evicts_a_pod_whose_anti_affinity_is_in_the_way_from_another_
     assert schedule(cluster, members("g", 2, cpu=1, priority=5, labels={"app": "g"}), preempt=True)[2] == ["hostile"]
 
 
-def test_the_room_to_reserve_is_what_is_free_and_then_that_of_pods_which_end():
+def test_the_nodes_to_reserve_is_what_is_free_and_then_that_of_pods_which_end():
     running = on(["a0", "a1", "a2"], [pod("web", cpu=1), pod("job", cpu=1, restartPolicy="Never"), pod("db", cpu=1)])
     engine = engine_with(*racks(a=4), *running)
-    assert sorted(room_to_reserve(engine, state_of(engine, members("g", 2, cpu=1))).values()) == ["a1", "a3"]
-    assert room_to_reserve(engine, state_of(engine, members("g", 5, cpu=1))) == {}
+    assert sorted(nodes_to_reserve(engine, state_of(engine, members("g", 2, cpu=1))).values()) == ["a1", "a3"]
+    assert nodes_to_reserve(engine, state_of(engine, members("g", 5, cpu=1))) == {}
 
 
 def test_the_shortcut_for_replicas_chooses_as_a_full_cycle_does():
@@ -239,5 +239,5 @@ def test_a_gang_can_be_kept_from_waiting_for_a_service(owner, reserved):
     running["metadata"]["ownerReferences"] = [reference]
     engine = engine_with(*racks(a=2), running)
     state = state_of(engine, members("g", 2, cpu=1))
-    assert len(room_to_reserve(engine, state)) == 2
-    assert len(room_to_reserve(engine, state, with_services=False)) == reserved
+    assert len(nodes_to_reserve(engine, state)) == 2
+    assert len(nodes_to_reserve(engine, state, with_services=False)) == reserved

@@ -53,7 +53,7 @@ def scheduler(
     ] = False,
     seed: Annotated[int, typer.Option(help="The seed for breaking ties between equally good nodes.")] = 0,
     gang_reserve_after: Annotated[
-        float, duration_option(help="How long a gang waits before it reserves room as running pods end.")
+        float, duration_option(help="How long a gang waits before it reserves resources as running pods end.")
     ] = 60.0,
     gang_release_after: Annotated[
         float,

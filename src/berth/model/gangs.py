@@ -165,7 +165,7 @@ def read_gang(ref: GangRef, members: Sequence[Pod], group: PodGroup | None) -> G
 def _min_resources(spec: PodGroupSpec) -> dict[str, int]:
     try:
         found = amounts(
-            {name: each for name, each in spec.min_resources.items() if not name.startswith(_QUOTA_PREFIXES)}
+            {name: amount for name, amount in spec.min_resources.items() if not name.startswith(_QUOTA_PREFIXES)}
         )
     except InputError as error:
         raise InputError(f"the minResources of its PodGroup cannot be read: {error.problem}") from None
@@ -195,7 +195,7 @@ def _agreed(sources: Sequence[Object], annotation: str) -> str:
 
 def _values(sources: Sequence[Object], annotation: str) -> dict[str | None, str]:
     """Return each value of an annotation, with the name of an object that has it."""
-    return {each.metadata.annotations.get(annotation): each.metadata.name for each in sources}
+    return {source.metadata.annotations.get(annotation): source.metadata.name for source in sources}
 
 
 def _disagreement(annotation: str, names: dict[str, str]) -> InputError:

@@ -40,7 +40,7 @@ def in_turn(engine: Engine, simulator: Simulator, pods: list[Pod]) -> Iterator[G
         simulator.split(ref)
         for pod in members:
             simulator.withdraw(pod)
-    for ref, members in sorted(gangs.items(), key=lambda each: -each[1][0].priority):
+    for ref, members in sorted(gangs.items(), key=lambda item: -item[1][0].priority):
         if ahead := [pod for pod in singles if pod.priority > members[0].priority]:
             singles = [pod for pod in singles if pod.priority <= members[0].priority]
             yield _still_waiting(simulator, ahead)
@@ -49,7 +49,7 @@ def in_turn(engine: Engine, simulator: Simulator, pods: list[Pod]) -> Iterator[G
 
 
 def _still_waiting(simulator: Simulator, pods: list[Pod]) -> list[Pod]:
-    """Some pods may have room on the nodes that were added for a gang."""
+    """Some pods may fit on the nodes that were added for a gang."""
     return simulator.schedule([pod for pod in pods if not simulator.node_of(pod)]).unschedulable
 
 

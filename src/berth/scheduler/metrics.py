@@ -50,7 +50,7 @@ PREEMPTION_ATTEMPTS = Counter("scheduler_preemption_attempts", "Searches for pod
 PREEMPTION_VICTIMS = Histogram("scheduler_preemption_victims", "Victims of one preemption.", buckets=_doubling(1, 7))
 GANGS = Gauge(
     "berth_gangs",
-    "Gangs by state: waiting, reserving (room is kept for it) or incomplete (it stays partly bound).",
+    "Gangs by state: waiting, reserving (resources are kept for it) or incomplete (it stays partly bound).",
     ["state"],
 )
 GANGS_RELEASED = Counter("berth_gangs_released", "Incomplete gangs whose bound members were deleted.")

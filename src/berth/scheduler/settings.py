@@ -22,7 +22,7 @@ _HINT = "or pass --replace-kube-scheduler"
 @dataclass(frozen=True, slots=True)
 class GangOptions:
     reserve_after: float = 60.0
-    """How many seconds a gang waits before it reserves room."""
+    """How many seconds a gang waits before it reserves resources."""
     release_after: float = 0.0
     """How many seconds a gang may stay partly bound before its bound members are deleted, or 0 for ever."""
 

@@ -274,10 +274,10 @@ class Simulator:
             return None
         return self._state(ref) if alone.missing else alone
 
-    def _place_gang(self, state: GangState, *, preempt: bool, roomiest: bool = False) -> Failure | None:
+    def _place_gang(self, state: GangState, *, preempt: bool, largest: bool = False) -> Failure | None:
         """Place the members that a gang needs, and queue the others again. If they do not fit, all wait together."""
         engine = self.engine
-        outcome = decide_gang(engine, state, preempt=preempt, among=self._among, roomiest=roomiest)
+        outcome = decide_gang(engine, state, preempt=preempt, among=self._among, largest=largest)
         if not outcome.decisions:
             for pod in state.waiting:
                 failed = Decision(engine.cluster.shapes.record(pod), failure=outcome.failure)
@@ -308,7 +308,7 @@ class Simulator:
         for replica in replicas:
             self.engine.load(replica.storage)
             self._queue.add(replica.pod)
-        failure = self._place_gang(self._state(ref), preempt=False, roomiest=True)
+        failure = self._place_gang(self._state(ref), preempt=False, largest=True)
         if failure:
             return 0, Decision(self.engine.cluster.shapes.record(first.pod), failure=failure)
         return sum(bool(self.node_of(replica.pod)) for replica in replicas), None

@@ -87,7 +87,7 @@ class GangVerdicts:
     def members(self, pod: Pod) -> list[Pod]:
         """Return the pending pods that a pod is judged with, itself included."""
         members = self._members.get(ref, []) if (ref := gang_of(pod)) else []
-        return members if any(each.key == pod.key for each in members) else [pod]
+        return members if any(member.key == pod.key for member in members) else [pod]
 
     def failures(self) -> Iterator[tuple[Pod, Failure | None]]:
         return ((decision.pod, decision.failure) for decision in self._decisions.values())
@@ -97,7 +97,7 @@ class GangVerdicts:
         if pod.key in self._decisions or (ref := gang_of(pod)) is None:
             return self._decisions.get(pod.key)
         members = self._members.get(ref, [])
-        if all(each.key != pod.key for each in members) or gang_state(self._engine, ref, members).is_unconstrained:
+        if all(member.key != pod.key for member in members) or gang_state(self._engine, ref, members).is_unconstrained:
             return None
         if failure := never_complete(self._scenario, self._engine, pod, members):
             record = self._engine.cluster.shapes.record

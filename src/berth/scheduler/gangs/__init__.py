@@ -1,1 +1,1 @@
-"""Gangs in the live scheduler. The simulator decides them; this package waits, keeps room, binds and reports."""
+"""Gangs in the live scheduler. The simulator decides them; this package waits, reserves, binds and reports."""

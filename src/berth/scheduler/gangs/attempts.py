@@ -11,7 +11,7 @@ from berth.scheduler.gangs.reservations import FIRST, Reservations
 from berth.scheduler.gangs.upkeep import SETTLE_TIME, Upkeep
 from berth.scheduler.queue import QueuedPod, State
 from berth.scheduler.settings import GangOptions
-from berth.simulator.gangs import GangDecision, GangState, decide_gang, gang_state, hold_min_resources, room_to_reserve
+from berth.simulator.gangs import GangDecision, GangState, decide_gang, gang_state, hold_min_resources, nodes_to_reserve
 
 _LEAST_PAUSE = 0.05
 _PAUSE_PER_SECOND_SPENT = 10
@@ -41,7 +41,7 @@ class Attempts:
             gang.check_by(started + SETTLE_TIME)
             return
         members = [entry, *gang.waiting()] if alone.missing else [entry]
-        if asking := [each.pod for each in members if loop.extenders.needed_by(each.pod)]:
+        if asking := [member.pod for member in members if loop.extenders.needed_by(member.pod)]:
             gang.is_busy = True
             loop.context.spawn_for(entry.pod, self._ask_extenders(gang, entry, asking, started))
         else:
@@ -57,7 +57,7 @@ class Attempts:
             gang.is_busy = False
             if gang.queued.get(entry.pod.key) is entry:
                 others = gang.waiting() if gang_state(engine, gang.ref, [entry.pod]).missing else []
-                if all(engine.shape(each.pod) in kinds for each in others if loop.extenders.needed_by(each.pod)):
+                if all(engine.shape(member.pod) in kinds for member in others if loop.extenders.needed_by(member.pod)):
                     self._decide(gang, [entry, *others], among, started)
                     return
                 loop.queue.retry(entry)
@@ -73,15 +73,15 @@ class Attempts:
     def _decide(self, gang: LiveGang, members: list[QueuedPod], among: Among, started: float) -> None:
         """The first of the members is in flight."""
         engine, began = self._engine, time.monotonic()
-        state = gang_state(engine, gang.ref, [each.pod for each in members])
-        since = FIRST if state.is_partly_bound else min(each.since for each in members)
+        state = gang_state(engine, gang.ref, [member.pod for member in members])
+        since = FIRST if state.is_partly_bound else min(member.since for member in members)
         due = since + self._options.reserve_after
-        services_until = min(each.since for each in members) + self._options.reserve_after + _WAIT_FOR_SERVICES
-        is_awaiting_victims, room = self._awaits_victims(gang, state.waiting), {}
+        services_until = min(member.since for member in members) + self._options.reserve_after + _WAIT_FOR_SERVICES
+        is_awaiting_victims, reserved = self._awaits_victims(gang, state.waiting), {}
         with self._reservations.as_seen_by(gang.ref, members[0].pod.priority, since):
             outcome = decide_gang(engine, state, preempt=not is_awaiting_victims, among=among)
             if state.missing and not (outcome.decisions or is_awaiting_victims) and started >= due:
-                room = room_to_reserve(engine, state, among, with_services=started < services_until)
+                reserved = nodes_to_reserve(engine, state, among, with_services=started < services_until)
         now = time.monotonic()
         metrics.ALGORITHM_DURATION.observe(now - began)
         if outcome.failure is None:
@@ -91,7 +91,7 @@ class Attempts:
                 gang.check_by(now + SETTLE_TIME)
             return
         if not is_awaiting_victims:
-            self._keep_room(gang, state, outcome, since, room)
+            self._nominate(gang, state, outcome, since, reserved)
         gang.not_before = now + max(_LEAST_PAUSE, _PAUSE_PER_SECOND_SPENT * (now - began))
         if state.missing or outcome.victims:
             gang.held.update(pod.key for pod in state.waiting)
@@ -110,10 +110,10 @@ class Attempts:
         return any(other.terminating and other.priority < pods[0].priority for other in others)
 
     def _assume(self, gang: LiveGang, members: list[QueuedPod], decisions: Sequence[Decision]) -> None:
-        """Hold all the room at once. The members then go first in the queue, and are bound as slots come free."""
+        """Assume all the members at once. The members then go first in the queue, and are bound as slots come free."""
         loop, engine = self._loop, self._engine
         gang.failure = None
-        gang.held.difference_update(each.pod.key for each in members)
+        gang.held.difference_update(member.pod.key for member in members)
         for decision in decisions:
             loop.retries.wake(engine.assume(decision))
             gang.decided[decision.pod.key] = decision
@@ -130,16 +130,16 @@ class Attempts:
                 loop.retries.wake(engine.nominate(entry.pod, None))
                 loop.queue.retry(entry)
 
-    def _keep_room(
-        self, gang: LiveGang, state: GangState, outcome: GangDecision, since: float, room: dict[str, str]
+    def _nominate(
+        self, gang: LiveGang, state: GangState, outcome: GangDecision, since: float, reserved: dict[str, str]
     ) -> None:
-        """Nominate the members to where they preempt, or else reserve the `room`, which may be none."""
+        """Nominate the members to where they preempt, or else to their `reserved` nodes, if any."""
         if state.is_partly_bound and state.obstacle:
-            return  # The room of lost members is kept for their replacements.
-        self._reservations.replace(gang.ref, since, {pod.key: pod for pod in state.waiting}, room)
+            return  # The nodes of lost members stay reserved for their replacements.
+        self._reservations.replace(gang.ref, since, {pod.key: pod for pod in state.waiting}, reserved)
         nodes = {decision.pod.key: decision.node for decision in outcome.decisions}
         for pod in state.waiting:
-            if pod.key not in room and self._engine.nominated_node(pod.key) != nodes.get(pod.key, ""):
+            if pod.key not in reserved and self._engine.nominated_node(pod.key) != nodes.get(pod.key, ""):
                 self._loop.retries.wake(self._engine.nominate(pod, nodes.get(pod.key)))
                 gang.shown.pop(pod.key, None)
                 gang.shown_at = FIRST

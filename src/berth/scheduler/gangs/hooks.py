@@ -84,7 +84,7 @@ class Gangs:
         return True
 
     def reconsider(self, entry: QueuedPod, decision: Decision) -> Decision:
-        """Correct the failure of a single pod. It may use room that is kept for a later gang, and it splits no gang."""
+        """Correct the failure of a single pod. It may use what is reserved for a later gang, and it splits no gang."""
         engine, pod = self._engine, decision.pod
         if self._reservations.any_later_than(entry.since) and not self._loop.extenders.needed_by(pod):
             with self._reservations.as_seen_by(None, pod.priority, entry.since):
@@ -98,7 +98,7 @@ class Gangs:
         return decision
 
     def not_bound(self, entry: QueuedPod, node: str, *, is_error: bool) -> None:
-        """Keep the room of a member whose bind has failed. If no member is bound or being bound, keep none."""
+        """Reserve the node of a member whose bind has failed. If no member is bound or being bound, reserve none."""
         pod, engine = entry.pod, self._engine
         if not (self._gangs and node and (ref := gang_of(pod)) and (gang := self._gangs.get(ref))):
             return
@@ -166,12 +166,12 @@ class Gangs:
 
     def _keep_for_replacement(self, gang: LiveGang, lost: Pod) -> None:
         if len(gang.queued) < gang_state(self._engine, gang.ref, ()).missing:
-            gang.stalled = None  # The wait for the replacement starts when the room is free.
+            gang.stalled = None  # The wait for the replacement starts when its resources are free.
             stand_in = replacement_pod(lost, f"{lost.name}/replacement")
             self._reservations.add(gang.ref, FIRST, stand_in, lost.spec.node_name)
 
     def _let_go(self, gang: LiveGang) -> None:
-        """Give back all the room of a gang of which no member is bound."""
+        """Give back all the resources of a gang of which no member is bound."""
         self._reservations.release(gang.ref)
         while gang.decided:
             key, decision = gang.decided.popitem()
@@ -185,7 +185,7 @@ class Gangs:
 
     def _advance_if_partly_bound(self, gang: LiveGang) -> None:
         if self._engine.placed_members(gang.ref):
-            entry = next((each for each in reversed(gang.queued.values()) if each.state is State.ACTIVE), None)
+            entry = next((member for member in reversed(gang.queued.values()) if member.state is State.ACTIVE), None)
             if entry and gang_state(self._engine, gang.ref, [entry.pod]).is_partly_bound:
                 gang.not_before = 0
                 self._loop.queue.advance(entry)

@@ -1,4 +1,4 @@
-"""Keeps room for gangs by nominating their members in the engine, which holds off pods of equal or lower priority.
+"""Reserves resources for gangs by nominating their members, which holds off pods of equal or lower priority.
 
 These nominations are not written to the pods: an autoscaler would take them to mean that no node is needed.
 """
@@ -19,7 +19,7 @@ FIRST = -math.inf
 @dataclass(slots=True)
 class _Reservation:
     since: float
-    """When the gang began to wait. Pods that have waited longer may use the room."""
+    """When the gang began to wait. Pods that have waited longer may use what it reserves."""
     pods: dict[str, Pod] = field(default_factory=dict)
 
 
@@ -41,7 +41,7 @@ class Reservations:
             self._wake(self._engine.nominate(pod, node))
 
     def replace(self, ref: GangRef, since: float, pods: Mapping[str, Pod], nodes: Mapping[str, str]) -> None:
-        """Keep room on these nodes, by pod, and no other."""
+        """Reserve resources on these nodes, by pod, and no other."""
         for key in [key for key in self._of[ref].pods if key not in nodes] if ref in self._of else ():
             self.discard(ref, key)
         for key, node in nodes.items():
@@ -57,7 +57,7 @@ class Reservations:
         self.replace(ref, FIRST, {}, {})
 
     def any_later_than(self, since: float) -> bool:
-        return any(each.since > since for each in self._of.values())
+        return any(reservation.since > since for reservation in self._of.values())
 
     def any_against(self, priority: int) -> bool:
         """Whether some reservation holds off the pods of this priority."""

@@ -5,7 +5,7 @@ from berth.simulator.gangs.decision import (
     SEARCH_LIMIT,
     GangDecision,
     decide_gang,
-    room_to_reserve,
+    nodes_to_reserve,
     sparing_gangs,
 )
 from berth.simulator.gangs.min_resources import hold_min_resources
@@ -19,6 +19,6 @@ __all__ = [
     "decide_gang",
     "gang_state",
     "hold_min_resources",
-    "room_to_reserve",
+    "nodes_to_reserve",
     "sparing_gangs",
 ]

@@ -11,7 +11,7 @@ from berth.engine.plugin import Event, Trigger
 from berth.engine.victims import rank
 from berth.model.gangs import Gang, GangRef, gang_of
 from berth.model.pod import Pod
-from berth.simulator.gangs.making_room import by_preempting, by_waiting
+from berth.simulator.gangs.freeing_nodes import by_preempting, by_waiting
 from berth.simulator.gangs.search import Attempt, Search
 from berth.simulator.gangs.state import GangState
 from berth.simulator.gangs.topology import Domains
@@ -37,25 +37,25 @@ class GangDecision:
 
 
 def decide_gang(
-    engine: Engine, state: GangState, *, preempt: bool = False, among: Among = None, roomiest: bool = False
+    engine: Engine, state: GangState, *, preempt: bool = False, among: Among = None, largest: bool = False
 ) -> GangDecision:
     """Choose nodes for all the missing members, or for none. If none is missing, choose a node for one waiting member.
 
-    With `roomiest`, a required topology gets the domain with the most room, and not the tightest.
+    With `largest`, a required topology gets the domain that holds the most members, and not the tightest.
     """
     if state.obstacle:
         return GangDecision(failure=_failure(state, state.obstacle))
     with _searching(engine, state, among) as search:
-        if decisions := search.run(search.nodes, roomiest=roomiest):
+        if decisions := search.run(search.nodes, largest=largest):
             return GangDecision(tuple(decisions))
         failure = _why_not(search)
         if preempt and (clearing := by_preempting(search)):
-            victims = sorted((each.pod for each in clearing.pods), key=rank)
+            victims = sorted((record.pod for record in clearing.pods), key=rank)
             return GangDecision(tuple(clearing.decisions), tuple(victims), failure)
         return GangDecision(failure=failure)
 
 
-def room_to_reserve(
+def nodes_to_reserve(
     engine: Engine, state: GangState, among: Among = None, *, with_services: bool = True
 ) -> dict[str, str]:
     """Return, by pod, the nodes that a gang would get once running pods end. It is empty if it could never fit.
@@ -66,7 +66,7 @@ def room_to_reserve(
         return {}
     with _searching(engine, state, among) as search:
         clearing = by_waiting(search, with_services=with_services)
-    return {each.pod.key: each.node for each in clearing.decisions if each.node} if clearing else {}
+    return {decision.pod.key: decision.node for decision in clearing.decisions if decision.node} if clearing else {}
 
 
 def sparing_gangs(engine: Engine, decision: Decision, among: Among = None) -> Decision:
@@ -78,7 +78,7 @@ def sparing_gangs(engine: Engine, decision: Decision, among: Among = None) -> De
     with _searching(engine, alone, among) as search:
         clearing = by_preempting(search)
     if clearing and clearing.units:
-        victims = tuple(sorted((each.pod for each in clearing.pods), key=rank))
+        victims = tuple(sorted((record.pod for record in clearing.pods), key=rank))
         chosen = Preemption(clearing.decisions[0].node or "", victims)
         return Decision(
             decision.record, failure=dataclasses.replace(failure, preemption=chosen, message=failure.summary)
@@ -92,36 +92,36 @@ def sparing_gangs(engine: Engine, decision: Decision, among: Among = None) -> De
 def _searching(engine: Engine, state: GangState, among: Among) -> Iterator[Search]:
     with engine.cluster.observed(None), engine.trial():
         for pod in state.waiting if engine.cluster.nominated else ():
-            engine.nominate(pod, None)  # The room that is kept for the members is theirs to use.
+            engine.nominate(pod, None)  # The resources that are reserved for the members are theirs to use.
         yield Search(engine, state, among)
 
 
 def _why_not(search: Search) -> Failure:
     state, key = search.state, search.gang.required_topology
-    area, rooms, domain = search.nodes, "", None
+    area, details, domain = search.nodes, "", None
     if key:
         domains = Domains(search.engine, key, search.groups, search.nodes)
-        attempts = {code: search.one_pass(domains.nodes(code)) for code in domains.roomiest_first()[:_DOMAINS_SHOWN]}
+        attempts = {code: search.one_pass(domains.nodes(code)) for code in domains.largest_first()[:_DOMAINS_SHOWN]}
         if not attempts:
             return _failure(state, f"it must lie within one value of {key}, and no node that it may use has that label")
         codes = sorted(attempts, key=lambda code: (-len(attempts[code].decisions), domains.name(code)))
         placed = len(search.engine.placed_members(state.gang.ref))
         area, attempt = domains.nodes(codes[0]), attempts[codes[0]]
         domain = domains.name(codes[0]), int(area.sum())
-        rooms = _rooms({domains.name(code): placed + len(attempts[code].decisions) for code in codes})
+        details = _by_domain({domains.name(code): placed + len(attempts[code].decisions) for code in codes})
     else:
         attempt = search.one_pass(area)
     if attempt.refused is None:
         return _failure(state, search.lacking_resources(area) or SEARCH_LIMIT, attempt, gave_up=search.gave_up)
     fit = state.gang.min_count - state.missing + len(attempt.decisions)
     counts = f"{fit:,} of {state.gang.min_count:,} fit" if state.missing else "it has its minimum, and no more fit"
-    return _failure(state, counts + rooms, attempt, gave_up=search.gave_up, domain=domain)
+    return _failure(state, counts + details, attempt, gave_up=search.gave_up, domain=domain)
 
 
-def _rooms(by_domain: dict[str, int]) -> str:
-    """Word the room of some domains, as in `; rack-a has room for 12 and rack-b for 9`."""
-    (first, room), *others = by_domain.items()
-    parts = [f"{first} has room for {room:,}", *(f"{name} for {count:,}" for name, count in others)]
+def _by_domain(counts: dict[str, int]) -> str:
+    """Say how many members fit in some domains, as in `; rack-a has room for 12 and rack-b for 9`."""
+    (first, most), *others = counts.items()
+    parts = [f"{first} has room for {most:,}", *(f"{name} for {count:,}" for name, count in others)]
     return f"; {', '.join(parts[:-1])} and {parts[-1]}" if others else f"; {parts[0]}"
 
 
@@ -149,7 +149,7 @@ def _failure(
         summary=message,
         message=message,
         plugins=cause.plugins | {PLUGIN},
-        triggers=_TRIGGERS | {each._replace(local=False) for each in cause.triggers},
+        triggers=_TRIGGERS | {trigger._replace(local=False) for trigger in cause.triggers},
         node_tests=(),
         doubt=cause.doubt or (SEARCH_LIMIT if gave_up else ""),
     )

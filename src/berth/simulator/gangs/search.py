@@ -9,7 +9,7 @@ from berth.engine import Among, Decision, Engine, NodeSet
 from berth.engine.arrays import Ints, Mask
 from berth.model.pod import Pod
 from berth.simulator.gangs.min_resources import holds_against, shortfall
-from berth.simulator.gangs.room import Replicas, hardest_first
+from berth.simulator.gangs.replicas import Replicas, hardest_first
 from berth.simulator.gangs.state import GangState, mask_of
 from berth.simulator.gangs.topology import Domains
 
@@ -39,11 +39,11 @@ class Search:
         """The nodes that the gang may use."""
         self._holds = holds_against(engine, self.gang, self.groups[0].shape.priority) if state.missing else []
 
-    def run(self, within: Mask, *, roomiest: bool = False) -> list[Decision] | None:
+    def run(self, within: Mask, *, largest: bool = False) -> list[Decision] | None:
         """Return a decision for each member needed, in the order in which to assume them, or None."""
         self._tries = SPARE_TRIES + TRIES_PER_MEMBER * self.need
         refused = []
-        for area in self._areas(within, roomiest):
+        for area in self._areas(within, largest):
             if self._is_spent():
                 return None
             if len(decisions := self.one_pass(area).decisions) == self.need:
@@ -58,7 +58,7 @@ class Search:
 
     def may_hold(self, area: Mask) -> bool:
         """Whether the free resources of some nodes leave a chance for the members needed."""
-        return sum(min(int(each.room()[area].sum()), len(each.pods)) for each in self.groups) >= self.need
+        return sum(min(int(group.capacity()[area].sum()), len(group.pods)) for group in self.groups) >= self.need
 
     def lacking_resources(self, area: Mask, assumed: Iterable[Pod] = ()) -> str:
         """Say how the uncordoned nodes of an area fall short of the gang's `minResources`, if they do."""
@@ -70,7 +70,7 @@ class Search:
         """Give each member its best node, the hardest first. Those that fail are tried again if others were placed."""
         engine, among = self.engine, self._among(area)
         decisions: list[Decision] = []
-        left, refused, before = [each.pods for each in self.groups], None, -1
+        left, refused, before = [group.pods for group in self.groups], None, -1
         with engine.trial():
             while left and before < len(decisions):
                 groups, left, refused, before = left, [], None, len(decisions)
@@ -95,13 +95,13 @@ class Search:
         self.gave_up |= self._tries <= 0
         return self._tries <= floor
 
-    def _areas(self, within: Mask, roomiest: bool) -> Iterator[Mask]:
+    def _areas(self, within: Mask, largest: bool) -> Iterator[Mask]:
         """Yield the sets of nodes to try, the best first."""
         engine, gang = self.engine, self.gang
         required: Iterable[Mask] = [within]
         if gang.required_topology:
             domains = Domains(engine, gang.required_topology, self.groups, within)
-            required = map(domains.nodes, domains.roomiest_first() if roomiest else domains.tightest_first(self.need))
+            required = map(domains.nodes, domains.largest_first() if largest else domains.tightest_first(self.need))
         elif not self.may_hold(within):
             return
         for area in required:
@@ -113,7 +113,7 @@ class Search:
                 )
             yield area
             # Members with affinity to each other follow the first, whose best node may be in too small a domain.
-            for key in dict.fromkeys(key for each in self.groups for key in each.affinity_keys):
+            for key in dict.fromkeys(key for group in self.groups for key in group.affinity_keys):
                 domains = Domains(engine, key, self.groups, area)
                 yield from map(domains.nodes, domains.tightest_first(self.need))
 
@@ -147,7 +147,7 @@ class Search:
         untried, seen = untried.copy(), set[Hashable]()
         slots = engine.cycle(pod, among=NodeSet(engine.cluster, untried)).passing.nonzero()[0]
         likeness = self._likeness()
-        for slot in slots[group.room()[slots].argsort(kind="stable")].tolist():
+        for slot in slots[group.capacity()[slots].argsort(kind="stable")].tolist():
             like = slot if likeness is None else likeness[:, slot].tobytes()
             if like not in seen:
                 seen.add(like)
@@ -160,16 +160,16 @@ class Search:
 
     def _likeness(self) -> Ints | None:
         """Return a column for each node that is equal for nodes which no member can tell apart, if that is known."""
-        if not all(each.is_plain for each in self.groups) or self.engine.cluster.pod_index.has_terms:
+        if not all(group.is_plain for group in self.groups) or self.engine.cluster.pod_index.has_terms:
             return None
-        return np.array([row for each in self.groups for row in (each.allowed, *each.free())], np.int64)
+        return np.array([row for group in self.groups for row in (group.allowed, *group.free())], np.int64)
 
     def _has_enough_in_all(self, area: Mask) -> bool:
         """Whether the free resources add up to what the smallest members needed request."""
         nodes = self.engine.cluster.nodes
-        usable = area & np.any([each.room() > 0 for each in self.groups], axis=0)
-        for name in {name for each in self.groups for name in each.requests}:
-            requests = sorted(each.requests.get(name, 0) for each in self.groups for _ in each.pods)
+        usable = area & np.any([group.capacity() > 0 for group in self.groups], axis=0)
+        for name in {name for group in self.groups for name in group.requests}:
+            requests = sorted(group.requests.get(name, 0) for group in self.groups for _ in group.pods)
             free = (nodes.allocatable(name) - nodes.requested(name))[usable]
             if sum(requests[: self.need]) > sum(free[free > 0].tolist()):
                 return False

@@ -42,7 +42,7 @@ class GangState:
 
     @property
     def obstacle(self) -> str:
-        """Why the gang must wait, however much room there is."""
+        """Why the gang must wait, whatever is free."""
         if self.gang.problem or len(self.waiting) >= self.missing:
             return self.gang.problem
         present = len(self.waiting) + len(self.placed) + self.succeeded

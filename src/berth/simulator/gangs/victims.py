@@ -1,4 +1,4 @@
-"""Orders the running pods that could make room for a gang, by being evicted or by ending."""
+"""Orders the running pods that could free resources for a gang, by being evicted or by ending."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -61,7 +61,7 @@ class Step(NamedTuple):
 
 
 class Occupants:
-    """The pods whose room a gang may wait for: all but DaemonSet and static pods, and its own members."""
+    """The pods whose end a gang may wait for: all but DaemonSet and static pods, and its own members."""
 
     def __init__(self, search: Search, *, with_services: bool = True) -> None:
         """A service is a pod that does not run to completion, and that its controller would replace."""
@@ -92,17 +92,17 @@ class Occupants:
         others: list[Unit] = []
         wanted = max(_ENOUGH_NODES, _NODES_PER_MEMBER * self._search.need)
         groups = self._search.groups[:_FEW_GROUPS]
-        free = [each.free() for each in groups]
+        free = [group.free() for group in groups]
         for slot, shortfall in self._closest_first(area):
             left = [
-                (each.requests, [row.item(slot) for row in rows])
-                for each, rows in zip(groups, free, strict=True)
-                if each.allowed[slot]
+                (group.requests, [row.item(slot) for row in rows])
+                for group, rows in zip(groups, free, strict=True)
+                if group.allowed[slot]
             ]
             first, pending, size = len(steps), [], 0
-            for unit, makes_room in self._units_on(slot, left):
+            for unit, fits_more in self._units_on(slot, left):
                 pending.append(unit)
-                if makes_room:
+                if fits_more:
                     size = max(size, self.size(pending))
                     lacks, node = shortfall if len(steps) == first else 1, self._engine.cluster.nodes[slot].name
                     steps.append(Step(unit.tier, size, lacks, len(steps), pending, node))
@@ -116,31 +116,31 @@ class Occupants:
     def _closest_first(self, area: Mask) -> Iterator[tuple[int, float]]:
         """Yield each node with the share of a member's requests that it lacks to take one more."""
         shortfall = np.full(len(area), 2.0)
-        for each in self._search.groups[:_FEW_GROUPS]:
-            room = each.room()
-            rows = zip(each.requests.values(), each.free(), strict=True)
-            lacks = np.max([np.zeros(len(area)), *(room + 1 - free / amount for amount, free in rows)], axis=0)
-            shortfall = np.where(each.allowed, np.minimum(shortfall, lacks.clip(0, 1)), shortfall)
-        usable = np.any([each.allowed for each in self._search.groups], axis=0)
+        for group in self._search.groups[:_FEW_GROUPS]:
+            capacity = group.capacity()
+            rows = zip(group.requests.values(), group.free(), strict=True)
+            lacks = np.max([np.zeros(len(area)), *(capacity + 1 - free / amount for amount, free in rows)], axis=0)
+            shortfall = np.where(group.allowed, np.minimum(shortfall, lacks.clip(0, 1)), shortfall)
+        usable = np.any([group.allowed for group in self._search.groups], axis=0)
         slots = (area & usable & self.nodes()).nonzero()[0]
         slots = slots[shortfall[slots].argsort(kind="stable")]
         return zip(slots.tolist(), shortfall[slots].tolist(), strict=True)
 
     def _units_on(self, slot: int, left: list[tuple[dict[str, int], list[int]]]) -> Iterator[tuple[Unit, bool]]:
-        """Yield a node's units, the least important first, and whether each makes room for one more member."""
+        """Yield a node's units, the least important first, and whether each lets one more member fit."""
         cluster = self._engine.cluster
         here: dict[Unit, list[PodRecord]] = {}
         for record in cluster.pods_on(cluster.nodes[slot].name):
             if unit := self.unit_of(record):
                 here.setdefault(unit, []).append(record)
         for unit in sorted(here, key=lambda unit: unit.importance, reverse=True):
-            makes_room = False
+            fits_more = False
             for requests, free in left:
                 before = _count(requests, free)
                 for row, name in enumerate(requests):
                     free[row] += sum(record.shape.footprint.get(name, 0) for record in here[unit])
-                makes_room |= _count(requests, free) > before
-            yield unit, makes_room
+                fits_more |= _count(requests, free) > before
+            yield unit, fits_more
 
 
 class Victims(Occupants):
@@ -154,8 +154,8 @@ class Victims(Occupants):
 
     def nodes(self) -> Mask:
         index = self._engine.cluster.pod_index
-        lower = (each for each in index.priorities if each < self._priority)
-        holders = index.sum_holders({("priority", each): 1 for each in lower})
+        lower = (priority for priority in index.priorities if priority < self._priority)
+        holders = index.sum_holders({("priority", priority): 1 for priority in lower})
         return self._engine.cluster.nodes.zeros > 0 if holders is None else holders > 0
 
     def unit_of(self, record: PodRecord) -> Unit | None:
@@ -184,7 +184,7 @@ class Victims(Occupants):
         return Unit(pods, self._tier(pods), max(len(pods) - state.gang.min_count, 0))
 
     def _tier(self, pods: tuple[PodRecord, ...]) -> Tier:
-        return budget_violations(self._engine, pods) > 0, max(each.shape.priority for each in pods)
+        return budget_violations(self._engine, pods) > 0, max(record.shape.priority for record in pods)
 
 
 def budget_violations(engine: Engine, pods: tuple[PodRecord, ...] | list[PodRecord]) -> int:
@@ -199,4 +199,6 @@ def budget_violations(engine: Engine, pods: tuple[PodRecord, ...] | list[PodReco
 
 
 def _count(requests: dict[str, int], free: list[int]) -> int:
-    return max(min((each // amount for amount, each in zip(requests.values(), free, strict=True)), default=0), 0)
+    return max(
+        min((available // amount for amount, available in zip(requests.values(), free, strict=True)), default=0), 0
+    )

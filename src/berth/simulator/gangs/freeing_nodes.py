@@ -1,4 +1,4 @@
-"""Finds where a gang would fit if some running pods were gone: for preemption, and for reserving room."""
+"""Finds where a gang would fit if some running pods were gone: for preemption, and for reservations."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -36,7 +36,7 @@ def by_waiting(search: Search, *, with_services: bool) -> Clearing | None:
     def clear(area: Mask) -> Iterator[Clearing | None]:
         yield _clear(search, area, *occupants.steps(area))
 
-    return min(_in_each_domain(search, occupants, clear), key=lambda each: _wait(each.units), default=None)
+    return min(_in_each_domain(search, occupants, clear), key=lambda clearing: _wait(clearing.units), default=None)
 
 
 def by_preempting(search: Search) -> Clearing | None:
@@ -52,7 +52,7 @@ def by_preempting(search: Search) -> Clearing | None:
 
     def clear(area: Mask) -> Iterator[Clearing | None]:
         steps, others = victims.steps(area)
-        # One large gang may make room that would otherwise cost several small ones.
+        # Evicting one large gang may spare several small ones.
         large_first = sorted(steps, key=lambda step: (step.tier, -max(len(unit.pods) for unit in step.units)))
         for order in (steps, large_first) if large_first != steps else (steps,):
             found = _clear(search, area, order, others)
@@ -74,14 +74,17 @@ def _wait(units: list[Unit]) -> tuple[object, ...]:
 def _in_each_domain(
     search: Search, occupants: Occupants, clear: Callable[[Mask], Iterable[Clearing | None]]
 ) -> Iterator[Clearing]:
-    """Yield the clearings of the few domains that have the most room already."""
+    """Yield the clearings of the few domains that hold the most members already."""
     engine, key, emptied = search.engine, search.gang.required_topology, occupants.nodes()
     areas: Iterable[Mask] = [search.nodes]
     if key:
         now = Domains(engine, key, search.groups, search.nodes)
         at_most = Domains(engine, key, search.groups, search.nodes, emptied).holds
-        areas = (now.nodes(code) for code in now.roomiest_first() if at_most[code] >= search.need)
-    elif sum(min(int(each.room(emptied)[search.nodes].sum()), len(each.pods)) for each in search.groups) < search.need:
+        areas = (now.nodes(code) for code in now.largest_first() if at_most[code] >= search.need)
+    elif (
+        sum(min(int(group.capacity(emptied)[search.nodes].sum()), len(group.pods)) for group in search.groups)
+        < search.need
+    ):
         return
     found = 0
     for area in islice(areas, _MOST_DOMAINS):
@@ -123,13 +126,15 @@ def _reprieve(search: Search, area: Mask, clearing: Clearing) -> Clearing | None
 
     def stays(pods: Sequence[PodRecord]) -> bool:
         """Put pods back if the members on their nodes still fit."""
-        near = [each for node in {pod.pod.spec.node_name for pod in pods} for each in on_node.get(node, ())]
+        near = [decision for node in {pod.pod.spec.node_name for pod in pods} for decision in on_node.get(node, ())]
         with engine.trial() as trial:
             for decision in near:
                 engine.remove(decision.pod)
             for pod in pods:
                 engine.cluster.set_pod(pod.key, pod)
-            if _replay(search, near) is not None and not search.lacking_resources(area, (each.pod for each in members)):
+            if _replay(search, near) is not None and not search.lacking_resources(
+                area, (decision.pod for decision in members)
+            ):
                 trial.commit()
             return trial.committed
 

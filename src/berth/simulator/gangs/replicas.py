@@ -28,7 +28,9 @@ class Replicas:
         profile = engine.profile_for(record.pod)
         requests = profile.plugins[_FIT].pre_filter(cluster, record) if _FIT in profile.filters else {}
         of_devices = cluster.device_resources(shape)
-        self.requests: dict[str, int] = {name: each for name, each in requests.items() if name not in of_devices}
+        self.requests: dict[str, int] = {
+            name: available for name, available in requests.items() if name not in of_devices
+        }
         self.allowed: Mask = cluster.nodes.alive.copy()
         """The nodes that pass the filters which no other pod affects."""
         for name in (_WITH_VOLUMES if record.volumes else NODE_ONLY).intersection(profile.filters):
@@ -68,18 +70,18 @@ class Replicas:
             return [row - held for row, held in zip(free, index.amounts, strict=True)]
         return free
 
-    def room(self, emptied: Mask | None = None) -> Ints:
+    def capacity(self, emptied: Mask | None = None) -> Ints:
         """Return how many of these each node could take, if the `emptied` nodes had no pods."""
-        room: Ints = self.allowed * (1 if self._repels else self._most)
+        capacity: Ints = self.allowed * (1 if self._repels else self._most)
         for (name, amount), free in zip(self.requests.items(), self.free(), strict=True):
             if emptied is not None:
                 free = free + self._cluster.nodes.requested(name) * emptied
-            np.minimum(room, free // amount, out=room)
-        return np.maximum(room, 0, out=room)
+            np.minimum(capacity, free // amount, out=capacity)
+        return np.maximum(capacity, 0, out=capacity)
 
 
 def hardest_first(engine: Engine, pods: Iterable[Pod]) -> list[Replicas]:
-    """Group the members. Those with the least room go first, but after any that they may have affinity to."""
+    """Group the members. Those of which the fewest fit go first, but after any that they may have affinity to."""
     groups: dict[Hashable, Replicas] = {}
     for pod in pods:
         record = engine.cluster.shapes.record(pod)
@@ -88,12 +90,16 @@ def hardest_first(engine: Engine, pods: Iterable[Pod]) -> list[Replicas]:
         groups[key].add(pod)
     if len(groups) == 1:
         return list(groups.values())
-    return sorted(groups.values(), key=lambda each: (bool(each.affinity_keys), -each.shape.priority, each.room().sum()))
+    return sorted(
+        groups.values(), key=lambda group: (bool(group.affinity_keys), -group.shape.priority, group.capacity().sum())
+    )
 
 
-def held(groups: Sequence[Replicas], rooms: Iterable[Ints]) -> Ints:
-    """Return at most how many members each of some places holds, given each group's room in them."""
-    total: Ints = np.sum([np.minimum(room, len(each.pods)) for each, room in zip(groups, rooms, strict=True)], axis=0)
+def held(groups: Sequence[Replicas], capacities: Iterable[Ints]) -> Ints:
+    """Return at most how many members each of some places holds, given each group's capacity in them."""
+    total: Ints = np.sum(
+        [np.minimum(capacity, len(group.pods)) for group, capacity in zip(groups, capacities, strict=True)], axis=0
+    )
     return total
 
 
