@@ -65,7 +65,8 @@ def test_upstreams_topology_constraint_is_required():
 
 def test_min_resources_must_be_free_though_only_the_driver_exists():
     group = pod_group(VOLCANO, "g", minMember=1, minResources={"cpu": 3, "count/pods": "3"})
-    assert berth.plan(simulate(*racks(a=3), group, *grouped(VOLCANO, 1))).fits
+    plan = berth.plan(simulate(*racks(a=3), group, *grouped(VOLCANO, 1)))
+    assert plan.fits and "gang-later-pods" in [finding.code for finding in plan.findings]
     [driver] = berth.plan(simulate(*racks(a=2), group, *grouped(VOLCANO, 1))).pods
     assert driver.message == "gang default/g: its minResources ask for 3 cpu, and 2 is free."
 

@@ -135,6 +135,7 @@ class Code(StrEnum):
     GATED = "gated", Effect.WARNING
     SUSPENDED = "suspended", Effect.WARNING
     GANG_SCHEDULER = "gang-scheduler", Effect.NOTE
+    GANG_LATER_PODS = "gang-later-pods", Effect.NOTE
     GANG_UNNAMED = "gang-unnamed", Effect.WARNING
     GANG_SEARCH_LIMIT = "gang-search-limit", Effect.DOUBTS_FAILURE
     OTHER_SCHEDULER = "other-scheduler", Effect.WARNING

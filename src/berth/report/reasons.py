@@ -59,7 +59,7 @@ def fix_lines(pod: ExplainedPod, called: str = "it") -> Iterator[Line]:
         yield Line(f"Any one of these would make {called} schedulable:")
         for fix in pod.fixes:
             yield Line(fix.description + ("" if fix.add_node else f" (it then fits {fix.node})"), "good", indent=1)
-    elif not pod.fits:
+    elif not (pod.fits or (pod.message or "").startswith("gang ")):  # No change is tried for a gang.
         yield Line(f"No fix was found: none of the changes that Berth tried makes {called} schedulable.", "warning")
 
 

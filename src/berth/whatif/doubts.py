@@ -43,7 +43,7 @@ def about_subject(
     yield from about_new_claims(scenario, plane.store, samples)
     failures = dict(failed)
     yield from about_devices(scenario, engine, plane, samples, failures)
-    yield from about_gangs(scenario, plane, samples, failures)
+    yield from about_gangs(scenario, engine, plane, samples, failures)
     for workload, pod in failures.items():
         for problem in _limit_range_refusals(scenario, pod):
             yield Code.LIMIT_RANGE.saying(workload, problem, at=scenario.places.get(workload, ""))

@@ -18,13 +18,20 @@ _OWN_ANNOTATIONS = (GANG_SIZE, REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY)
 
 
 def about_gangs(
-    scenario: Scenario, plane: ControlPlane, samples: Mapping[WorkloadRef, Pod], failed: Mapping[WorkloadRef, Pod]
+    scenario: Scenario,
+    engine: Engine,
+    plane: ControlPlane,
+    samples: Mapping[WorkloadRef, Pod],
+    failed: Mapping[WorkloadRef, Pod],
 ) -> Iterator[Diagnostic]:
     for workload, pod in samples.items():
         if (ref := gang_of(pod)) and ref.kind is not PodGroup and pod.spec.scheduler_name == DEFAULT_SCHEDULER:
             problem = f"is judged as part of gang {ref}, which kube-scheduler on its own would place pod by pod"
             at = scenario.places.get(workload, "")
             yield Code.GANG_SCHEDULER.saying(workload, problem, at=at, supply="schedulerName: berth")
+        if ref in engine.cluster.starting_gangs:
+            problem = "has minResources for pods that do not exist yet; only their sum was checked, on any node"
+            yield Code.GANG_LATER_PODS.saying(workload, problem, at=scenario.places.get(workload, ""))
         if ref is None and (stated := [key for key in _OWN_ANNOTATIONS if pod.metadata.annotations.get(key)]):
             problem = f"has the annotation {stated[0]} but names no gang, so it is planned pod by pod"
             yield Code.GANG_UNNAMED.saying(workload, problem, at=scenario.places.get(workload, ""))
