@@ -13,7 +13,7 @@ from berth.model.pod import Pod
 from berth.nodegroups.state import GroupState
 from berth.simulator import Simulator
 from berth.simulator.gangs import GangState, gang_state
-from berth.simulator.gangs.min_resources import holds_against, shortfall
+from berth.simulator.gangs.min_resources import end_hold, holds_against, lacks_in_cluster, starting_gangs
 
 _MOST_DOMAINS = 64
 _MOST_STAND_INS = 5_000
@@ -74,14 +74,13 @@ def lacks_other_resources(engine: Engine, state: GangState) -> bool:
     """Whether `minResources` cannot be met in a resource that no stand-in requests, such as the executors' GPUs."""
     requests = engine.shape(state.waiting[-1]).requests
     others = {name: amount for name, amount in state.gang.min_resources.items() if name not in requests}
-    members = engine.placed_members(state.gang.ref).values()
-    return bool(state.missing and others and shortfall(engine, others, engine.cluster.nodes.alive, members, []))
+    return bool(state.missing and others and lacks_in_cluster(engine, state.gang.ref, others))
 
 
 def release_holds(engine: Engine, way: Way) -> None:
     """End the holds on `minResources` once stand-ins take their place, so that no later gang grows for them again."""
-    for ref in list(engine.cluster.starting_gangs) if way.stand_ins else ():
-        engine.cluster.set_starting(ref, None)
+    for ref in list(starting_gangs(engine)) if way.stand_ins else ():
+        end_hold(engine, ref)
 
 
 def why_no_growth(state: GangState, most: int, groups: Sequence[GroupState]) -> str:

@@ -16,6 +16,7 @@ from berth.model.diagnostics import Diagnostic
 from berth.model.pod import Pod
 from berth.model.volumes import PersistentVolumeClaim
 from berth.model.workloads import WorkloadRef
+from berth.simulator.gangs import refusal
 from berth.whatif.explain import ExplainedPod, Explainer
 from berth.whatif.gangs import about_search_limit, never_complete
 from berth.whatif.refused import Refusals
@@ -186,7 +187,7 @@ def _headroom(
         stopped: Decision | None
         if failure:
             samples[target] = waiting[0].pod
-            more, stopped = 0, Decision(engine.cluster.shapes.record(waiting[0].pod), failure=failure)
+            more, stopped = 0, refusal(engine, waiting[0].pod, failure)
         else:
             more, stopped = simulator.fill(admitted())
         if stopped and stopped.failure:

@@ -12,7 +12,8 @@ from berth.model.gangs import GANG_SIZE, PREFERRED_TOPOLOGY, REQUIRED_TOPOLOGY, 
 from berth.model.pod import DEFAULT_SCHEDULER, Pod
 from berth.model.workloads import StatefulSet, WorkloadRef
 from berth.simulator import Simulator
-from berth.simulator.gangs import PLUGIN, SEARCH_LIMIT, gang_state
+from berth.simulator.gangs import PLUGIN, SEARCH_LIMIT, gang_state, refusal
+from berth.simulator.gangs.min_resources import starting_gangs
 
 _OWN_ANNOTATIONS = (GANG_SIZE, REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY)
 
@@ -29,7 +30,7 @@ def about_gangs(
             problem = f"is judged as part of gang {ref}, which kube-scheduler on its own would place pod by pod"
             at = scenario.places.get(workload, "")
             yield Code.GANG_SCHEDULER.saying(workload, problem, at=at, supply="schedulerName: berth")
-        if ref in engine.cluster.starting_gangs:
+        if ref in starting_gangs(engine):
             problem = "has minResources for pods that do not exist yet; only their sum was checked, on any node"
             yield Code.GANG_LATER_PODS.saying(workload, problem, at=scenario.places.get(workload, ""))
         if ref is None and (stated := [key for key in _OWN_ANNOTATIONS if pod.metadata.annotations.get(key)]):
@@ -107,8 +108,7 @@ class GangVerdicts:
         if all(member.key != pod.key for member in members) or gang_state(self._engine, ref, members).is_unconstrained:
             return None
         if failure := never_complete(self._scenario, self._engine, pod, members):
-            record = self._engine.cluster.shapes.record
-            self._decisions |= {member.key: Decision(record(member), failure=failure) for member in members}
+            self._decisions |= {member.key: refusal(self._engine, member, failure) for member in members}
             return self._decisions[pod.key]
         simulator = Simulator(self._engine, preempt=True)
         with simulator.trial():

@@ -116,7 +116,7 @@ class Gangs:
         """Do what is due for each gang."""
         now = time.monotonic()
         due = [] if self._loop.live.stale else [gang for gang in self._gangs.values() if gang.check_at <= now]
-        if sum(self._upkeep.end_hold(gang, now) for gang in due):
+        if sum(self._upkeep.expire_hold(gang, now) for gang in due):
             for gang in self._gangs.values():
                 if gang.ref.kind and not gang.decided:
                     gang.retry(self._loop)

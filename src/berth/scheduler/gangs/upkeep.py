@@ -15,7 +15,7 @@ from berth.scheduler.queue import QueuedPod, State
 from berth.scheduler.settings import GangOptions
 from berth.scheduler.status import UNSCHEDULABLE, SchedulingStatus
 from berth.simulator.gangs import PLUGIN, GangState, gang_state
-from berth.simulator.gangs.min_resources import unused
+from berth.simulator.gangs.min_resources import end_hold, starting_gangs, unused
 
 SETTLE_TIME = 1.0
 """How long a gang may lack members, or its PodGroup, before that is reported."""
@@ -69,14 +69,14 @@ class Upkeep:
         self._set_succeeded(gang, [])
         return False
 
-    def end_hold(self, gang: LiveGang, now: float) -> bool:
+    def expire_hold(self, gang: LiveGang, now: float) -> bool:
         """End the hold on a gang's `minResources` if its pods use them or it is too late, and return whether it did."""
         if gang.holds_until is None:
             return False
-        if now < gang.holds_until and unused(self._engine, self._engine.cluster.starting_gangs[gang.ref]):
+        if now < gang.holds_until and unused(self._engine, starting_gangs(self._engine)[gang.ref]):
             return False
         gang.holds_until = None
-        self._engine.cluster.set_starting(gang.ref, None)
+        end_hold(self._engine, gang.ref)
         return True
 
     def _why_waiting(self, gang: LiveGang, state: GangState) -> str:

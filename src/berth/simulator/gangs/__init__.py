@@ -6,6 +6,7 @@ from berth.simulator.gangs.decision import (
     GangDecision,
     decide_gang,
     nodes_to_reserve,
+    refusal,
     sparing_gangs,
 )
 from berth.simulator.gangs.min_resources import hold_min_resources
@@ -20,5 +21,6 @@ __all__ = [
     "gang_state",
     "hold_min_resources",
     "nodes_to_reserve",
+    "refusal",
     "sparing_gangs",
 ]

@@ -69,6 +69,11 @@ def nodes_to_reserve(
     return {decision.pod.key: decision.node for decision in clearing.decisions if decision.node} if clearing else {}
 
 
+def refusal(engine: Engine, pod: Pod, failure: Failure) -> Decision:
+    """Return the decision that gives a member its gang's failure."""
+    return Decision(engine.cluster.shapes.record(pod), failure=failure)
+
+
 def sparing_gangs(engine: Engine, decision: Decision, among: Among = None) -> Decision:
     """Choose a single pod's victims again if one is a member of a gang, since a gang is evicted whole or not at all."""
     failure, pod = decision.failure, decision.pod

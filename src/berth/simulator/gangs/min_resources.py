@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from berth.engine import Engine
 from berth.engine.arrays import Mask
-from berth.model.gangs import Gang
+from berth.model.gangs import Gang, GangRef
 from berth.model.pod import Pod
 from berth.model.quantity import format_amount
 
@@ -34,6 +34,15 @@ def hold_min_resources(engine: Engine, gang: Gang) -> bool:
     if is_held := bool(gang.min_resources and unused(engine, gang)):
         engine.cluster.set_starting(gang.ref, gang)
     return is_held
+
+
+def starting_gangs(engine: Engine) -> Mapping[GangRef, Gang]:
+    """Return the gangs whose `minResources` are held."""
+    return engine.cluster.starting_gangs
+
+
+def end_hold(engine: Engine, ref: GangRef) -> None:
+    engine.cluster.set_starting(ref, None)
 
 
 def holds_against(engine: Engine, gang: Gang, priority: int) -> list[Hold]:
@@ -63,6 +72,11 @@ def shortfall(engine: Engine, wanted: Mapping[str, int], area: Mask, members: It
                     problem += f", of which {format_amount(name, min(held, total))} is held for gangs that are starting"
                 return problem
     return ""
+
+
+def lacks_in_cluster(engine: Engine, ref: GangRef, wanted: Mapping[str, int]) -> bool:
+    """Whether the whole cluster has less free than is wanted, counting what a gang's placed members use."""
+    return bool(shortfall(engine, wanted, engine.cluster.nodes.alive, engine.placed_members(ref).values(), []))
 
 
 def _footprint(engine: Engine, pods: Iterable[Pod]) -> Counter[str]:
