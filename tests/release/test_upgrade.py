@@ -1,7 +1,7 @@
 """An upgrade from the release, by the real Helm: its chart and its code do work, and this checkout's take over.
 
 The release comes from git's history. The fixture `before` has it leave unfinished work for every part, `upgraded`
-replaces it, and each test finishes one part's work. The worker cluster keeps the release's chart until the last test.
+replaces it, and each test finishes one part's work. The worker cluster keeps the release's chart until its own test.
 """
 
 import contextlib
@@ -58,22 +58,21 @@ def group(name, grace="1h"):
 
 
 def released_values(*registries):
-    quick = ["--lease-retry-period=500ms"]
     return {
         "image": {**IMAGE, "tag": RELEASE},
         "common": {**ON_HOST, "replicas": 1},
         "registry": {"insecure": registries},
-        "scheduler": {"enabled": True, "extraArgs": quick},
-        "arch": {"enabled": True, "extraArgs": [*quick, "--gate-deadline=1h", "--registry-timeout=1h"]},
+        "scheduler": {"enabled": True},
+        "arch": {"enabled": True, "extraArgs": ["--gate-deadline=1h", "--registry-timeout=1h"]},
         "autoscaler": {
             "enabled": True,
             "cloudProvider": "sandbox",
             "nodeGroups": {"node_groups": [group("reused"), group("removed")]},
-            "extraArgs": [*quick, "--scaninterval=1s"],
+            "extraArgs": ["--scaninterval=1s"],
         },
-        "dispatcher": {"enabled": True, "extraArgs": [*quick, "--events-batch-period=100ms"]},
+        "dispatcher": {"enabled": True, "extraArgs": ["--events-batch-period=100ms"]},
         "extender": {"enabled": True, "port": free_port()},
-        "patcher": {"enabled": True, "extraArgs": [*quick, "--interval=1s", "--min-ready=0s"]},
+        "patcher": {"enabled": True, "extraArgs": ["--interval=2s", "--min-ready=0s"]},
     }
 
 
@@ -135,7 +134,10 @@ def before(release, plane, api, kubelet, worker, module_processes):
 @pytest.fixture(scope="module")
 def upgraded(plane, api, before):
     """Upgrades as docs/operations.md says, while pods keep arriving. Returns when the release's last process ended."""
-    helm("upgrade", *THE_RELEASE, CHART, "--reset-then-reuse-values", "--set=image.tag=next", plane=plane)
+    # The shorter grace period stands for the hour that would have to pass.
+    groups = {"node_groups": [group("reused"), group("removed", grace="1s")]}
+    values = {"image": {"tag": "next"}, "autoscaler": {"nodeGroups": groups}}
+    helm("upgrade", *THE_RELEASE, CHART, "--reset-then-reuse-values", values=values, plane=plane)
     arrivals = iter(range(2 * ROOM, 4 * ROOM))
 
     def rolled_out():
@@ -356,19 +358,19 @@ def test_an_account_that_sufficed_for_the_releases_plans_still_does_except_for_d
     assert list(verdicts(tmp_path, kubeconfig=kubeconfig)) == ["fits", "unknown"]
 
 
-def test_the_autoscaler_keeps_the_taints_times_and_reuses_a_tainted_node(api, before):
-    (scaler,) = before.host.running("autoscaler")
-    wait_until(lambda: scaler.process.metric("escalator_run_count_total") >= 2)
-    assert taints(api) == before.tainted
+def test_the_autoscaler_removes_or_reuses_the_nodes_that_the_release_tainted(api, before):
+    (kept,) = (name for name in before.tainted if name.startswith("reused-"))
+    wait_until(lambda: list(taints(api)) == [kept])
+    assert taints(api)[kept] == before.tainted[kept], "its grace period has not begun again"
     api.create(objects.pod("again", namespace="ungated", cpu=1, nodeSelector={"pool": "reused"}))
-    node = wait_until(lambda: api.placements("ungated")["again"])
-    assert taints(api) == before.tainted | {node: []} and node in before.tainted
+    wait_until(lambda: api.placements("ungated")["again"])
+    assert taints(api) == {kept: []}
 
 
 def test_the_patched_scheduler_is_not_restarted(api, before):
     for part in ("patcher", "patcher-agent"):
         (new,) = before.host.running(part)
-        wait_until(lambda new=new: new.process.metric("workqueue_work_duration_seconds_count") >= 3)
+        wait_until(lambda new=new: new.process.metric("workqueue_work_duration_seconds_count") >= 2)
     wait_until(lambda: published(api, "berth") == {HOST: True})
     assert scheduler_files(before.host) == before.files
 
@@ -379,11 +381,13 @@ def test_doctor_finds_no_fault(plane, api, before):
     assert [found for found in json.loads(done.stdout)["findings"] if found["level"] != "ok"] == []
 
 
-def test_what_the_release_began_can_be_ended(plane, api, worker, before):
-    """The node that it tainted is removed, and the scheduler that it patched is restored."""
+def test_the_worker_upgrades_with_its_values_as_they_were_stored(worker):
+    """Unlike `--reset-then-reuse-values`, this flag hides the defaults of the values that the release lacked."""
     helm("upgrade", *THE_RELEASE, CHART, "--reuse-values", plane=worker.plane)
-    groups = {"node_groups": [group("reused"), group("removed", grace="1s")]}
-    values = {"autoscaler": {"nodeGroups": groups}, "patcher": {"enabled": False}}
-    helm("upgrade", *THE_RELEASE, CHART, "--reuse-values", values=values, plane=plane)
+    assert any("resourcequotas" in rule["resources"] for rule in worker.get("ClusterRole", "berth-worker")["rules"])
+
+
+@pytest.mark.long
+def test_switching_the_patcher_off_restores_the_scheduler_that_the_release_patched(plane, before):
+    helm("upgrade", *THE_RELEASE, CHART, "--reuse-values", "--set=patcher.enabled=false", plane=plane)
     assert before.host.machine.manifest.read_bytes() == before.stock
-    wait_until(lambda: not api.list("Node", labels="pool=removed"))

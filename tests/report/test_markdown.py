@@ -15,7 +15,7 @@ from berth.base.text import printable
 from berth.cli.main import app
 from berth.model.diagnostics import Code
 from berth.model.workloads import WorkloadRef
-from berth.report.blocks import Line, Report, Section, Table
+from berth.report.blocks import Lazy, Line, Report, Section, Table
 from berth.report.markdown import markdown
 from berth.report.markdown_text import as_markdown
 from berth.whatif.locations import FailedObject
@@ -165,9 +165,16 @@ def test_a_report_of_any_size_fits_in_a_comment_and_counts_what_it_leaves_out(wo
     assert 40_000 < len(comment.encode()) < 60_000
     page = Page(github(comment))
     left_out = int(re.search(r"Left out to fit in a comment: ([\d,]+) lines", page.unfolded)[1].replace(",", ""))
-    assert page.text.count("row-") + left_out == 150_000 + 300 + 5000 + 5000
+    assert (
+        page.text.count("row-") + left_out == 150_000 + 49 + 5000 + 5000 and "and 251 more sections." in page.unfolded
+    )
     assert comment.startswith("### ❌ Bad.\n\n#### What fails") and "#### Findings" in comment
-    assert word != "x" or "s-50<" in comment, "the long table leaves room for the sections after it"
+    assert word != "x" or "s-48<" in comment, "the long table leaves room for the sections after it"
+
+
+def test_a_section_that_is_left_out_is_never_worked_out():
+    sections = [*[Section("early", [Line("a")])] * 50, Section("late", Lazy(pytest.fail))]
+    assert "Left out to fit in a comment: 1 more section." in markdown(Report(Line("Bad."), sections, []), result(), [])
 
 
 def run(*arguments, stdin=None):

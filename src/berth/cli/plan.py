@@ -94,7 +94,7 @@ def plan(
         simulation,
         result,
         report=lambda: plan_report(
-            result, for_page=question.output is Output.html, wide=question.wide, selected=selected
+            result, for_page=question.output in (Output.html, Output.markdown), wide=question.wide, selected=selected
         ),
         document=lambda: plan_document(result, selected),
     )

@@ -21,6 +21,8 @@ MOST_BYTES = 59_000
 """GitHub refuses a comment of over 65,536 characters. This leaves room for what a job adds."""
 
 _UNFOLDED_ROWS = 10
+_MOST_SECTIONS = 50
+"""Later sections are only counted, because working out a workload's fixes takes time."""
 _FIRST_SHARE = 25
 """Every section gets this many lines before any gets more, so that one long table cannot push the others out."""
 _ROOM_FOR_A_COUNT = 40
@@ -83,10 +85,12 @@ def markdown(report: Report, result: Result, sources: Sequence[str]) -> str:
     verdict = f"### {_VERDICT_MARKS[result.verdict]} {as_markdown(report.verdict.text)}"
     footer = as_markdown(f"Read {some(sources, 10, '; ')}. {report.rules}")
     sections = sorted(report.sections, key=lambda section: (section.detail, bool(section.title), section.tone != "bad"))
-    parts = [*_failed(result), *_findings(result.findings), *(part for one in sections for part in _parts(one))]
+    parts = [*_failed(result), *_findings(result.findings)]
+    parts += (part for section in sections[:_MOST_SECTIONS] for part in _parts(section))
     parts = [part for part in parts if part.total]
     _fill(parts, MOST_BYTES - _size(verdict, footer) - _ROOM_FOR_A_NOTICE)
-    paragraphs = [verdict, *(text for part in parts if part.kept for text in part.paragraphs()), _notice(parts), footer]
+    notice = _notice(parts, len(sections[_MOST_SECTIONS:]))
+    paragraphs = [verdict, *(text for part in parts if part.kept for text in part.paragraphs()), notice, footer]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
@@ -98,13 +102,10 @@ def _fill(parts: list[_Part], room: int) -> None:
             room = part.keep(_FIRST_SHARE, room)
 
 
-def _notice(parts: list[_Part]) -> str:
-    lines = sum(part.total - len(part.kept) for part in parts)
-    if not lines:
-        return ""
-    sections = sum(not part.kept for part in parts)
-    whole = f", including {counted(sections, 'whole section')}" if sections else ""
-    return f"**Left out to fit in a comment: {counted(lines, 'line')}{whole}.** Use `-o html` or `-o json` to see all."
+def _notice(parts: list[_Part], later_sections: int) -> str:
+    amounts = {"line": sum(part.total - len(part.kept) for part in parts), "more section": later_sections}
+    left_out = " and ".join(counted(number, noun) for noun, number in amounts.items() if number)
+    return left_out and f"**Left out to fit in a comment: {left_out}.** Use `-o html` or `-o json` to see all."
 
 
 def _size(*texts: str) -> int:
@@ -184,10 +185,12 @@ def _rows(blocks: Iterable[Line | Table]) -> Iterator[_Row]:
 
 
 def _table(table: Table) -> Iterator[_Row]:
-    def row(cells: Iterable[str]) -> str:
-        return f"| {' | '.join(map(as_cell, cells))} |"
+    columns = [position for position, name in enumerate(table.header) if name not in table.wide]
 
-    frame = _Frame(f"{row(name[:1].upper() + name[1:] for name in table.header)}\n|{'---|' * len(table.header)}")
+    def row(cells: Sequence[str]) -> str:
+        return f"| {' | '.join(as_cell(cells[position]) for position in columns)} |"
+
+    frame = _Frame(f"{row([name[:1].upper() + name[1:] for name in table.header])}\n|{'---|' * len(columns)}")
     return (_Row(frame, row(cells)) for cells in table.rows)
 
 
