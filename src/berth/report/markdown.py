@@ -29,7 +29,6 @@ _ROOM_FOR_A_COUNT = 40
 _ROOM_FOR_A_NOTICE = 200
 _VERDICT_MARKS = {Verdict.FITS: "✅", Verdict.DOES_NOT_FIT: "❌", Verdict.UNKNOWN: "❓"}
 _TONE_MARKS: dict[Tone, str] = {"bad": "❌ ", "warning": "⚠️ "}
-_GRAVEST_FIRST = (Level.UNKNOWN, Level.WARNING, Level.NOTE)
 
 
 class _Frame(NamedTuple):
@@ -87,7 +86,7 @@ def markdown(report: Report, result: Result, sources: Sequence[str]) -> str:
     sections = sorted(report.sections, key=lambda section: (section.detail, bool(section.title), section.tone != "bad"))
     parts = [*_failed(result), *_findings(result.findings)]
     parts += (part for section in sections[:_MOST_SECTIONS] for part in _parts(section))
-    parts = [part for part in parts if part.total]
+    parts = [part for part in (*parts, _notes(result.findings)) if part.total]
     _fill(parts, MOST_BYTES - _size(verdict, footer) - _ROOM_FOR_A_NOTICE)
     notice = _notice(parts, len(sections[_MOST_SECTIONS:]))
     paragraphs = [verdict, *(text for part in parts if part.kept for text in part.paragraphs()), notice, footer]
@@ -113,28 +112,32 @@ def _size(*texts: str) -> int:
 
 
 def _failed(result: Result) -> Iterator[_Part]:
-    frame = _Frame()
-    rows = (
-        _Row(frame, f"- **{as_markdown(str(one.object))}**{_place(one)}: {as_markdown(one.message)}")
-        for one in result.failed
+    rows = _list(
+        f"**{as_markdown(str(one.object))}**{_place(one)}: {as_markdown(one.message)}" for one in result.failed
     )
     title = "What may fail" if result.verdict == Verdict.UNKNOWN else "What fails"
     yield from _partly_folded(f"#### {title}", rows, len(result.failed), "more object")
 
 
 def _findings(findings: Sequence[Diagnostic]) -> Iterator[_Part]:
-    frame, ranked = _Frame(), sorted(findings, key=lambda finding: _GRAVEST_FIRST.index(finding.level))
-    grave = sum(finding.level is not Level.NOTE for finding in ranked)
-    rows = (_Row(frame, _finding(finding)) for finding in ranked[:grave])
-    yield from _partly_folded("#### Findings", rows, grave, "more finding")
-    notes = ranked[grave:]
-    yield _folded(counted(len(notes), "note"), (_Row(frame, _finding(note)) for note in notes), len(notes))
+    grave = [finding for level in (Level.UNKNOWN, Level.WARNING) for finding in findings if finding.level is level]
+    return _partly_folded("#### Findings", _list(map(_finding, grave)), len(grave), "more finding")
+
+
+def _notes(findings: Sequence[Diagnostic]) -> _Part:
+    notes = [finding for finding in findings if finding.level is Level.NOTE]
+    return _folded(counted(len(notes), "note"), _list(map(_finding, notes)), len(notes))
+
+
+def _list(items: Iterable[str]) -> Iterator[_Row]:
+    frame = _Frame()
+    return (_Row(frame, f"- {item}") for item in items)
 
 
 def _finding(finding: Diagnostic) -> str:
     label = "accepted" if finding.accepted else finding.level
     message = finding.message.removeprefix(f"{finding.file}:{finding.line}: ").removeprefix(f"{finding.file}: ")
-    text = f"- **{label}** `{finding.code}`{_place(finding)}: {as_markdown(message)}"
+    text = f"**{label}** `{finding.code}`{_place(finding)}: {as_markdown(message)}"
     if finding.level is not Level.UNKNOWN:
         return text
     supply = f"Supply: {finding.supply}. " if finding.supply and finding.supply not in message else ""
