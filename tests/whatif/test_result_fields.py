@@ -4,6 +4,7 @@ import json
 import keyword
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 import pytest
 
@@ -77,6 +78,8 @@ def test_every_json_key_is_a_field_with_the_same_value(tmp_path):
     seen = set()
     for command, documents, load_options, options in questions(groups):
         file = write(tmp_path / "input.json", *documents)
+        if "accept" in load_options:
+            Path(file).write_text(f"# Source: chart/templates/all.yaml\n{Path(file).read_text()}")
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in (load_options | options).items()]
         _, output = run_command(command, "--offline", "-f", file, "-o", "json", *flags)
         result = getattr(berth, command)(berth.load(file, offline=True, **load_options), **options)
