@@ -1,5 +1,6 @@
 """`berth explain`."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -35,10 +36,11 @@ def explain(
 
     with simulating(question, placement, nodegroups) as simulation:
         result = explain(simulation, *names or ())
+    most = sys.maxsize if question.show_all else simulation.most_explained if simulation.for_page else None
     answer(
         question,
         simulation,
         result,
-        report=lambda: explanation_report(result, wide=question.wide, for_page=simulation.for_page),
+        report=lambda: explanation_report(result, wide=question.wide, most=most, for_page=simulation.for_page),
         document=lambda: explanation_document(result),
     )

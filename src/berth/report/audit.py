@@ -27,18 +27,18 @@ def audit_report(audit: Audit) -> Report:
                 _pods(audited),
                 *_amounts(audited.total_cpu, audited.total_memory),
                 _why(audited, audit.target),
-                ", ".join(audited.unreadable) or "-",
+                ", ".join((*audited.holding_back, *audited.unreadable)) or "-",
             )
             for audited in audit.workloads
             if audited.portability is portability
         ]
         if rows:
             table = Table(
-                ("workload", "pods", "cpu", "memory", "why", "unreadable images"),
+                ("workload", "pods", "cpu", "memory", "why", "images at fault"),
                 rows,
                 most=_ROWS_SHOWN,
                 noun="workload",
-                wide=["unreadable images"],
+                wide=["images at fault"],
             )
             title = f"{portability.capitalize()}: {counted(len(rows), 'workload')}"
             sections.append(Section(title, [table], tone, detail=portability is Portability.THERE))

@@ -25,8 +25,10 @@ _SHORT_NAMES = {
 }
 
 
-def explanation_report(explanation: Explanation, *, wide: bool = False, for_page: bool = False) -> Report:
-    """Return the explanation as a report.
+def explanation_report(
+    explanation: Explanation, *, wide: bool = False, most: int | None = None, for_page: bool = False
+) -> Report:
+    """Return the explanation as a report, with the reasons and fixes of the first `most` results.
 
     With no names it starts with the table of causes, and the sections on the workloads are detail if there are several.
     Replicas with the same result share one section. `wide` adds a row for each pod. A web page has every section.
@@ -35,18 +37,19 @@ def explanation_report(explanation: Explanation, *, wide: bool = False, for_page
     cases: dict[object, list[ExplainedPod]] = {}
     for pod in sorted(subject, key=lambda pod: pod.fits):
         cases.setdefault((pod.workload, pod.message, pod.notes), []).append(pod)
+    most, results = most or _CASES_SHOWN, list(cases.values())
     causes = () if explanation.is_named else explanation.triage
-    most = 0 if causes and len({pod.workload for pod in subject}) > 1 else _CASES_SHOWN
-    sections = [Section("", [triage_table(causes)])] if causes else []
-    sections += [_section(pods, detail=position >= most) for position, pods in enumerate(cases.values())]
-    if most and not for_page and (rest := list(cases.values())[most:]):
-        rows = [(str(pods[0].workload), f"{len(pods):,}", _outcome(pods[0])) for pods in rest]
+    is_overview = bool(causes) and len({pod.workload for pod in subject}) > 1
+    sections = [Section("", [triage_table(causes, most)])] if causes else []
+    shown = results if for_page else results[:most]
+    sections += [_section(pods, detail=is_overview) for pods in shown]
+    if rows := [(str(pods[0].workload), f"{len(pods):,}", _outcome(pods[0])) for pods in results[len(shown) :]]:
         table = Table(("workload", "pods", "outcome"), rows, most=_CASES_SHOWN, noun="workload")
-        sections.append(Section("More (name one to see its details)", [table]))
+        sections.append(Section("More (name one to see its details)", [table], detail=is_overview))
     if wide and subject:
         listed = [(f"{pod.namespace}/{pod.name}", str(pod.workload), _outcome(pod)) for pod in subject]
         sections.append(Section("", [Table(("pod", "workload", "outcome"), listed)]))
-    if asides := list(_asides(explanation, subject, has_details=bool(most) or for_page)):
+    if asides := list(_asides(explanation, subject, has_details=not is_overview or for_page)):
         sections.append(Section("", asides))
     sections += stuck_sections(explanation.stuck)
     seen = refused_line(explanation.stuck) if explanation.stuck else _verdict(explanation, subject)

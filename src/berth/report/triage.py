@@ -10,16 +10,18 @@ _CAUSES_SHOWN = 8
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 
 
-def triage_table(causes: Sequence[Cause]) -> Table:
+def triage_table(causes: Sequence[Cause], most_fixes: int | None = None) -> Table:
+    """Seeking a fix is slow, so only the first `most_fixes` rows have one."""
     has_ages = any(cause.waiting_seconds is not None for cause in causes)
     header = ("pods", *["age"] * has_ages, "cause", "workloads", "best fix", "message")
 
-    def row(cause: Cause) -> tuple[str, ...]:
+    def row(cause: Cause, fix: str) -> tuple[str, ...]:
         workloads = some([workload.key for workload in cause.workloads])
         ages = [age(cause.waiting_seconds)] * has_ages
-        return f"{cause.pods:,}", *ages, cause.cause, workloads, _fix(cause), cause.message or "-"
+        return f"{cause.pods:,}", *ages, cause.cause, workloads, fix, cause.message or "-"
 
-    rows = [row(cause) for cause in causes]
+    rows = [row(cause, _fix(cause)) for cause in causes[:most_fixes]]
+    rows += [row(cause, "name a workload to see") for cause in causes[len(rows) :]]
     return Table(
         header, rows, ["bad" if cause.blocked else "warning" for cause in causes], _CAUSES_SHOWN, "cause", ["message"]
     )

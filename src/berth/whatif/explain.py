@@ -1,6 +1,7 @@
 """Explains why a pod does or does not fit. Each is checked alone, or with its gang, against the cluster as it is."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -188,7 +189,8 @@ def explain(simulation: Simulation, *names: str) -> Explanation:
 
 def _waiting(simulation: Simulation, pods: list[tuple[Case, ExplainedPod]], starting: list[Pod]) -> Iterator[Waiting]:
     triager = Triager(simulation)
-    for case, explained in pods:
+    sizes = Counter(explained.workload for _, explained in pods)
+    for case, explained in sorted(pods, key=lambda item: -sizes[item[1].workload]):
         if not explained.is_subject or case.hypothetical:
             continue
         if case.refusal:

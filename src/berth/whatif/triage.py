@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from berth.whatif.explain import ExplainedPod
     from berth.whatif.plan import Plan
 
+_NODE_CHECKS = 20_000
+"""After about this many, causes are read from kube-scheduler's message, which does not name a label or a taint."""
+_FEWEST_CHECKED = 8
 _USUAL_START = ("ContainerCreating", "PodInitializing")
 
 
@@ -99,7 +102,7 @@ def unplaced_by_cause(plan: "Plan", shown: Callable[[WorkloadRef], bool]) -> tup
 
 
 class Triager:
-    """Finds the cause of each pod of `explain`."""
+    """Finds the cause of each pod of `explain`. Ask about the largest workloads first."""
 
     def __init__(self, simulation: Simulation) -> None:
         self._simulation = simulation
@@ -151,6 +154,8 @@ class Triager:
             repr((spec.node_selector, spec.tolerations, spec.affinity and spec.affinity.node_affinity)),
         )
         if key not in self._causes:
+            if len(self._causes) >= max(_NODE_CHECKS // max(len(self._simulation.scenario.nodes), 1), _FEWEST_CHECKED):
+                return cause_in_message(explained.message or "", pod.namespace)
             self._simulation.show_desired_state()
             verdicts = engine.cycle(pod).verdicts()
             is_held = any(verdict.feasible for verdict in verdicts)
