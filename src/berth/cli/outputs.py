@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
+from berth.base.errors import InputError
 from berth.base.text import whole_lists
 from berth.cli.printing import tell, until_closed, warn
 
@@ -50,6 +51,8 @@ class Answer:
 
 def print_answer(answer: Answer, output: Output, *, show_all: bool) -> None:
     """Print the answer. With a format for a file or a program, what was read and the warnings go to standard error."""
+    if sys.stdout is None:
+        raise InputError("is closed", file="standard output")
     if output in (Output.table, Output.wide):
         from berth.report.terminal import print_report
 
