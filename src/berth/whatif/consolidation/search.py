@@ -29,7 +29,7 @@ _LEAST_WORK, _WORK_PER_POD, _MOST_WORK = 36_000, 4.5, 160_000
 _NEAR_THE_BOUND, _SHARE_WHEN_NEAR = 1.05, 1 / 3
 """Little is left to gain once the nodes that stay are this near to the lower bound, so the search does less work."""
 _ALL_PREFIXES_UP_TO = 60_000
-"""With no more pods than this, the search of prefixes is finished whatever the limit on work."""
+"""With no more pods than this, the search of prefixes does not count against the limit on work."""
 _WORK_FOR_LAST_NODES = 12_000
 """Trying the nodes that stay one by one rarely removes any, but gives each an exact reason."""
 
@@ -70,6 +70,7 @@ class Search:
         self._limit, self._has_result = work - (proof if 3 * proof <= work else 0), True
         self._choose_afresh()
         self._limit = self._work()
+        self._search_prefixes()
         for order in orders[1:]:
             challenger = proposals.as_good_as(self.best, self._blameless(order))
             if proposals.worth(challenger) > proposals.worth(self.best) and self._can_afford(challenger):
@@ -79,7 +80,6 @@ class Search:
             for plan in proposals.all_better_than(self.best):
                 if not self._can_afford(plan) or not self._refute(plan):
                     break
-        self._search_prefixes()
         self._limit = min(self._limit, self._replay.spent + _WORK_FOR_LAST_NODES)
         self._extend(self.best, orders[0], proposals.removals, (0,))
 
@@ -137,7 +137,7 @@ class Search:
         """
         proposals = self._proposals
         order = sorted(proposals.candidates, key=lambda name: (proposals.moves([name]), name))
-        must_finish = len(proposals.needs.demand.pods) <= _ALL_PREFIXES_UP_TO
+        spent, must_finish = self._replay.spent, len(proposals.needs.demand.pods) <= _ALL_PREFIXES_UP_TO
         low, high = 0, min(len(order), len(self._groups) - 1)
         while low < high:
             prefix = Step(tuple(order[: (low + high + 1) // 2]))
@@ -147,6 +147,8 @@ class Search:
                     return
                 holds = not self._refute(prefix)
             low, high = (len(prefix.remove), high) if holds else (low, len(prefix.remove) - 1)
+        if must_finish:
+            self._limit += self._replay.spent - spent
 
     def _extend(self, plan: Step, order: Sequence[str], propose: Propose, margins: Sequence[float]) -> None:
         """Add steps to a plan in batches. A batch that fails swaps the nodes to blame for others, and shrinks."""
