@@ -1,17 +1,21 @@
-"""Impersonation and completion against the real API server."""
+"""Impersonation, completion and refused workloads, against the real API server and controllers."""
 
 import pytest
 
 import berth
 from tests.cli.test_completion import offered
 from tests.release.test_json import berth as run
+from tests.support.faults import WEBHOOK, denying_webhook
 from tests.support.objects import deployment, node, pod
+from tests.support.waiting import wait_until
+
+CONTROLLERS = ("deployment", "replicaset")
 
 
 @pytest.fixture(scope="module")
 def kubeconfig(api, plane):
     api.ensure_namespace("shop")
-    api.create_all([node("a"), deployment("web", namespace="shop"), pod("big", namespace="shop", cpu=9)])
+    api.create_all([node("a"), deployment("web", 0, namespace="shop"), pod("big", namespace="shop", cpu=9)])
     return plane.kubeconfig
 
 
@@ -30,3 +34,11 @@ def test_as_reads_with_the_rights_of_another_user(kubeconfig, capsys):
 def test_names_are_completed_from_the_cluster(kubeconfig, typed, want):
     command, *rest = typed.split()
     assert offered("berth", command, "--kubeconfig", str(kubeconfig), *rest, "") == want
+
+
+def test_a_deployment_that_a_webhook_denies_is_in_the_triage(api, kubeconfig, namespace):
+    with denying_webhook(api, namespace):
+        api.create(deployment("denied", 3, namespace=namespace))
+        wait_until(lambda: any(found["status"].get("conditions") for found in api.list("ReplicaSet", namespace)))
+        [row] = berth.explain(berth.load(kubeconfig=kubeconfig, namespace=namespace)).triage
+    assert (row.pods, row.cause) == (3, f"refused by webhook {WEBHOOK}")

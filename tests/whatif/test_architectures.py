@@ -118,7 +118,8 @@ def test_the_audit(registry, tmp_path):
     cpu = {side: totals["cpuMillicores"] for side, totals in answer["totals"].items()}
     assert cpu == {"held back": 500, "unknown": 0, "could move": 2000, "already there": 1000}
     assert run.returncode == 1
-    assert (
-        "DaemonSet default/agent would start on every arm64 node"
-        in ask(registry, tmp_path, ["arch", "audit"], *cluster).stdout
-    )
+    narrowed = ask(
+        registry, tmp_path, ["arch", "audit", "-A", "-l", "app in (agent,free)", "-o", "wide"], *cluster
+    ).stdout
+    assert "DaemonSet default/agent would start on every arm64 node" in narrowed
+    assert "1 of 2 workloads with app in (agent,free) could move" in narrowed

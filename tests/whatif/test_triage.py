@@ -57,6 +57,11 @@ def test_a_denial_that_only_the_replica_set_reports_fails_a_named_workload_too()
     assert (headroom.wanted, headroom.more, headroom.enough) == (1, 0, False)
 
 
+def test_a_workload_whose_pods_were_not_read_is_not_sure_to_be_refused():
+    without_pods = [document for document in refused() if document["kind"] != "Pod"]
+    assert berth.explain(simulate(*nodes(), *without_pods)).verdict == "unknown"
+
+
 def test_only_a_workload_that_wants_pods_is_refused_and_any_number_is_counted():
     ended = served(job("ended", namespace="billing", cpu=1), conditions=[{"type": "Failed", "status": "True"}])
     suspended = served(job("held", namespace="billing", cpu=1, job_spec={"suspend": True}))

@@ -213,7 +213,7 @@ def _failure(
             others.setdefault(pod.message, []).append(f"{pod.namespace}/{pod.name}")
     lines += long_list(([Line(f"{some(names)}: {message}")] for message, names in others.items()), 3)
     if not explained and any(message.startswith("0/") for message in others):
-        lines.append(not_worked_out("To get them, plan this workload with fewer others."))
+        lines.append(not_worked_out("To get them, select this workload with -l."))
     elif for_page and not rollout and (not explained or explained.fits):
         lines.append(Line("No fix was sought: Berth tries changes only for a pod that fits no node.", "quiet"))
     return Section(f"{pods[0].workload}: {len(unplaced):,} of {counted(len(pods), 'pod')} unplaced", lines, "bad")

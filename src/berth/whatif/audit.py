@@ -108,7 +108,7 @@ def audit(simulation: Simulation, target: str, options: RegistryOptions) -> Audi
         if isinstance(found, DaemonSet):  # Use the template: the controller rewrites its pods' node affinity.
             samples[workload] = [Pod(found.metadata, found.spec.template.spec)]
     if simulation.scope:
-        selected = simulation.scope.workloads(scenario)
+        selected = simulation.scope.workloads(scenario) | set(scenario.applied if simulation.scope.selector else ())
         samples = {workload: sample for workload, sample in samples.items() if workload in selected}
     simulation.progress("Reading images", 0, 0)
     answers = read_images((image for sample in samples.values() for pod in sample for image in images_of(pod)), options)

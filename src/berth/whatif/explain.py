@@ -28,6 +28,7 @@ from berth.whatif.group_causes import group_causes
 from berth.whatif.outage import Outage
 from berth.whatif.pending import is_starting, notes_on
 from berth.whatif.provisioning import doubts, new_node_for, provisioner_for
+from berth.whatif.refused import about_unread_pods
 from berth.whatif.replicas_together import replicas_together
 from berth.whatif.simulation import Simulation
 from berth.whatif.surroundings import surroundings_of
@@ -160,6 +161,7 @@ def explain(simulation: Simulation, *names: str) -> Explanation:
         at = scenario.places.get(workload, "")
         diagnostics.append(Code.PREEMPTS.saying(workload, "fits only by preempting other pods", at=at))
     diagnostics += about_growth
+    diagnostics += about_unread_pods(scenario, (case.pod for case in cases if case.refusal))
     diagnostics += about_search_limit(
         scenario, (failed_member for failed_member in explainer.gangs.failures() if failed_member[0].key in subject)
     )

@@ -1,6 +1,6 @@
 """Finds the live workloads that lack pods because the API server refuses to create them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -8,7 +8,10 @@ from berth.controlplane.admission import RefusedPod
 from berth.controlplane.state import owner_of
 from berth.controlplane.workloads.base import pod_of
 from berth.controlplane.workloads.daemon_set import DaemonSetController
+from berth.manifests.scenario import Scenario
+from berth.model.diagnostics import Code, Diagnostic
 from berth.model.meta import Condition, find_condition
+from berth.model.pod import Pod
 from berth.model.workloads import CronJob, Job, ReplicaSet, Workload, WorkloadRef
 from berth.whatif.simulation import Simulation
 
@@ -66,6 +69,17 @@ class Refusals:
         pods = [RefusedPod(pod_of(pod), reason) for pod in (first, *islice(wanted, min(missing, _MOST_PODS) - 1))]
         since = None if any(True for _ in controller.all_pods()) else workload.metadata.creation_timestamp
         return Shortfall(pods, missing - len(pods), reported.last_transition_time if reported else since)
+
+
+def about_unread_pods(scenario: Scenario, refused: Iterable[Pod]) -> Iterator[Diagnostic]:
+    """A live workload only seems to lack pods if those of its namespace were not read."""
+    if not any(finding.code == Code.MISSING_PODS for finding in scenario.diagnostics):
+        return
+    read = {pod.namespace for pod in scenario.pods}
+    for name in dict.fromkeys(scenario.workload_of(pod) for pod in refused if pod.namespace not in read):
+        if name not in scenario.applied:
+            problem = "no pod of its namespace was read, so it may have all its pods already"
+            yield Code.MISSING_KIND.finding(problem, about=name, supply=f"kubectl get pods -n {name.namespace} -o json")
 
 
 def _has_ended(workload: Workload) -> bool:
