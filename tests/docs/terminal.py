@@ -17,7 +17,7 @@ from tests.support.waiting import TIMEOUT, wait_until
 
 _BERTH = re.compile(r"(?:^|(?<=[|;&] ))(?:kubectl )?berth((?: [a-z][a-z-]*(?= |$))*)")
 _ONE_BERTH = re.compile(r"berth [^|;&<>$*~]*")
-_PLACEHOLDERS = {"REGISTRY": "registry.example", "TAG": "0.1.0"}
+_PLACEHOLDERS = {"REGISTRY": "registry.example", "TAG": "0.2.0"}
 
 
 def find_command(words):
