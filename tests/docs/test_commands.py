@@ -121,7 +121,7 @@ def test_every_command_is_run_here_or_is_in_a_table():
 
 
 def test_the_python_example(terminal, capsys):
-    [example] = (body for language, body in code_blocks(read("docs/what-if.md")) if language == "python")
+    [example] = (body for language, body in code_blocks(read("docs/results.md")) if language == "python")
     exec(example, {})
     assert capsys.readouterr().out == "False\nlower the cpu request of container model from 2500m to 2320m\n"
 

@@ -1,4 +1,4 @@
-"""The Python results have the fields of the JSON, with the same values, as docs/what-if.md says."""
+"""The Python results have the fields of the JSON, with the same values, as docs/results.md says."""
 
 import json
 import keyword
