@@ -12,12 +12,21 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import MEBIBYTE, print_table
+from benchmarks.harness import MEBIBYTE, measure, print_table
 from benchmarks.release import OURS
 from benchmarks.shapes import SHAPES
 
 GROWTH = 8
 MOST = 10
+
+# A small plan is carried out again with other seeds, and a large one is not. That would hide up to 16 times the growth.
+WITH_ONE_SEED = """
+import importlib, runpy
+plan = importlib.import_module("berth.whatif.plan")
+assert plan.DECISIONS_FOR_OTHER_SEEDS
+plan.DECISIONS_FOR_OTHER_SEEDS = 0
+runpy.run_module("berth", run_name="__main__")
+"""
 
 
 def write(shape, nodes, folder):
@@ -40,7 +49,7 @@ def plan(shape, nodes):
     # Another process writes the files, because a child's peak memory is counted from its parent's size.
     with tempfile.TemporaryDirectory() as folder, multiprocessing.Pool(1) as pool:
         arguments, status = pool.apply(write, (shape, nodes, Path(folder)))
-        run = OURS.berth(*arguments, stderr=subprocess.DEVNULL)
+        run = measure([sys.executable, "-c", WITH_ONE_SEED, *arguments], env=OURS.env, stderr=subprocess.DEVNULL)
     assert run.status == status, f"{shape} on {nodes} nodes exited with {run.status}, not {status}"
     return run.cpu_seconds, run.peak_rss / MEBIBYTE
 

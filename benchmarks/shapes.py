@@ -25,6 +25,7 @@ from benchmarks.objects import (
     waiting,
 )
 from berth.model.labels import HOSTNAME
+from tests.engine.engines import with_port
 from tests.nodegroups.builders import daemon_set
 from tests.support.objects import anti_affinity, deployment, pod, spread, term
 
@@ -111,6 +112,41 @@ def preempt_apart(n):
         "topologySpreadConstraints": [spread({"app": "urgent"})],
     }
     return Case(full_of_low_priority(n), [deployment("urgent", n // 2, cpu=2, priorityClassName="high", **rules)])
+
+
+@shape
+def preempt_many_apps(n):
+    """Each of many small apps has rules of its own."""
+
+    def urgent(name):
+        rules = {"affinity": anti_affinity(term({"app": name})), "topologySpreadConstraints": [spread({"app": name})]}
+        return deployment(name, 3, cpu=2, priorityClassName="high", **rules)
+
+    return Case(full_of_low_priority(n), [urgent(f"urgent-{i}") for i in range(n // 6)])
+
+
+@shape
+def preempt_for_host_port(n):
+    old, urgent = app("old", range(n)), deployment("urgent", n // 2, priorityClassName="high")
+    for document in (*old, urgent):
+        with_port(document["spec"].get("template", document), 80)
+    return Case(full_of_low_priority(n) + old, [urgent])
+
+
+@shape
+def preempt_by_anti_affinity(n):
+    """A StatefulSet's pods, which all differ in their labels, each need a node without the other app."""
+    urgent = stateful_set(n // 2, 0, priorityClassName="high", affinity=anti_affinity(term({"app": "old"})))
+    return Case(full_of_low_priority(n) + app("old", range(n)), [urgent])
+
+
+@shape
+def preempt_own_replicas(n):
+    """A rollout on full nodes raises an app's priority, and its old pods count in the spread of the new ones."""
+    spec = {"cpu": 4, "topologySpreadConstraints": [spread({"app": "web"})]}
+    cluster = nodes(n) + apps(n, 3, "4") + app("web", range(n), **spec)
+    high = resource("scheduling.k8s.io/v1", "PriorityClass", "high", value=9)
+    return Case([*cluster, high], [deployment("web", n, priorityClassName="high", **spec)])
 
 
 @shape

@@ -123,6 +123,10 @@ class DomainCounts:
         """Whether any domain has a pod."""
         return bool(self._sums.any())
 
+    def total(self) -> int:
+        """Return the number of pods in all domains."""
+        return int(self._sums.sum())
+
     def at(self, slots: Slots) -> NDArray[Any]:
         """Return the count of each slot's domain."""
         return self._sums[slots] if self._by_slot else self._sums.take(self._codes[slots])

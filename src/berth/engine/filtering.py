@@ -1,7 +1,7 @@
 """The filter stage: which nodes can take a pod, and why the others cannot."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import islice, takewhile
@@ -145,12 +145,11 @@ class Filtering:
             names += [name for name, pods in cluster.nominated.items() if any(map(self.concerns, pods.values()))]
         return cluster.nodes.named(names)
 
-    def rejected_by_others(self) -> Mask:
-        """Return the nodes that a filter other than NodeResourcesFit rejects."""
-        others = ((active, found) for active, found in self._rejections[: len(self.filters)] if active.name != _FIT)
-        return reduce(
-            np.logical_or, (rejection.nodes for _, found in others for rejection in found), np.zeros_like(self.passing)
-        )
+    def rejected_by_others(self, left_out: Container[str] = ()) -> Mask:
+        """Return the nodes that a filter rejects, apart from NodeResourcesFit and the filters that are left out."""
+        filters = self._rejections[: len(self.filters)]
+        others = (found for active, found in filters if active.name != _FIT and active.name not in left_out)
+        return reduce(np.logical_or, (one.nodes for found in others for one in found), np.zeros_like(self.passing))
 
     def diagnose_with(self, spare: Ints, nodes: Mask) -> Diagnosis:
         """Count the reasons why these nodes would fail if they had other `spare` resources."""

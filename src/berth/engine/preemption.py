@@ -1,25 +1,26 @@
 """DefaultPreemption: chooses a node, and the pods of lower priority to evict from it, so that a pod fits."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
-from berth.engine.arrays import Indices, Mask
+from berth.engine.arrays import Indices, Ints, Mask
 from berth.engine.cluster import Cluster
 from berth.engine.decision import Preemption
 from berth.engine.dry_run import DryRun, FilterFailure
 from berth.engine.filtering import Filtering
 from berth.engine.registry import PreemptionArgs
+from berth.engine.removal import DryRuns, KnowsRemovalEffect, RemovalEffect
 from berth.engine.shape import PodRecord
 from berth.engine.victims import LowerPods, Victims, harm, rank, reprieve_order
 from berth.model.meta import find_condition
 from berth.model.pod import Pod
-from berth.model.policy import PodDisruptionBudget
 
-_ALIKE_FOR_REPLICAS = frozenset(("NodePorts", "PodTopologySpread", "InterPodAffinity"))
-"""The plugins whose `concerns` gives the same answers for all pods with one shape, labels and controller."""
+_KNOW_REMOVAL_EFFECT = frozenset(("NodePorts", "PodTopologySpread", "InterPodAffinity"))
+"""The plugins that have `removal_effect`. A user's subclass of one may filter otherwise, so they go by name."""
 
 
 def ineligibility(cluster: Cluster, pod: PodRecord, resolvable: Mask) -> str | None:
@@ -41,7 +42,8 @@ class Search:
     """Looks for candidates in some slots, in order, until there are as many as kube-scheduler would collect.
 
     See `DryRunPreemption` in framework/preemption/preemption.go. A node gets a real dry run only if one of its pods
-    matters by more than its requests. For all the others, `Victims` does the same with arrays.
+    matters by more than its requests. For all the others, `Victims` does the same with arrays. A dry run is not
+    repeated for a like preemptor until something that it reads has changed.
     """
 
     def __init__(
@@ -58,17 +60,21 @@ class Search:
             has_lower |= cluster.pod_index.count_holders(("priority", priority)).per_node[slots] > 0
         self.reasons["Preemption is not helpful for scheduling"] = len(cluster.nodes) - len(slots)
         self.reasons["No preemption victims found for incoming pod"] = len(slots) - int(np.count_nonzero(has_lower))
-        self._dry_runs: dict[int, Preemption | FilterFailure] = {}
+        self._results = np.full(cluster.nodes.size, None, object)
+        """By slot, the result of the node's dry run, if it needed one."""
         self._slots = slots[has_lower]
         self._harm = np.zeros((len(self._slots), 4), np.int64)
         """What `harm` gives for each of the slots. A node that is no candidate has no victims."""
+        self._started = np.full(len(self._slots), "", object)
+        """The start time of each candidate's most important victim."""
+        self._by_dry_run = np.zeros(len(self._slots), np.bool_)
         self._cannot_fit = np.zeros(len(self._slots), np.bool_)
         """The slots that fail even without their pods of lower priority, and have had no dry run."""
         wanted = max(len(slots) * args.min_candidate_nodes_percentage // 100, args.min_candidate_nodes_absolute, 1)
         examined = self._examine_until(wanted)
         self._count_reasons(examined)
-        found = self._harm[:examined, -1] > 0
-        self._slots, self._harm = self._slots[:examined][found], self._harm[:examined][found]
+        found = self._harm[:examined, -1].nonzero()[0]
+        self._slots, self._harm, self._started = self._slots[found], self._harm[found], self._started[found]
 
     @cached_property
     def candidates(self) -> list[Preemption]:
@@ -82,10 +88,7 @@ class Search:
         tied = np.ones(len(self._slots), np.bool_)
         for column in self._harm.T:
             tied &= column == column[tied].min()
-        slots = self._slots[tied].tolist()
-        if self._dry_runs.keys().isdisjoint(slots):
-            return self._candidate(slots[self._victims.started[slots].argmax()])
-        return self._candidate(max(slots, key=self._started))
+        return self._candidate(int(self._slots[tied][self._started[tied].argmax()]))
 
     def _examine_until(self, wanted: int) -> int:
         """Examine the slots in batches, and return how many of them kube-scheduler would have examined."""
@@ -103,28 +106,59 @@ class Search:
         return done
 
     def _examine(self, batch: slice) -> None:
-        slots, harms, filtering = self._slots[batch], self._harm[batch], self._filtering
+        slots, filtering = self._slots[batch], self._filtering
+        harms, started = self._harm[batch], self._started[batch]
         by_dry_run = np.ones(len(slots), np.bool_)
         if filtering.requests:
             lower = self._lower
             lower.refresh(slots)
             by_dry_run = lower.too_big[slots] | filtering.needing_dry_run[slots]
             if filtering.pod_filters:
-                by_dry_run |= lower.any_pod(slots, filtering.concerns, self._what_concerns_reads())
+                affected = self._effect.nodes[slots]
+                by_dry_run[affected] |= lower.any_pod(slots[affected], filtering.concerns, self._effect.key)
             spare = filtering.spare[:, slots] + lower.totals[:, slots]
             fits = (spare >= 0).all(axis=0) & ~filtering.rejected_by_others()[slots]
             self._cannot_fit[batch] = ~fits & ~by_dry_run
             fits &= ~by_dry_run
             self._victims.select(slots[fits], spare[:, fits])
-            harms[fits] = self._victims.harm[slots[fits]]
-        for position in by_dry_run.nonzero()[0].tolist():
-            result = self._dry_runs[slots.item(position)] = self._dry_run(slots.item(position))
+            harms[fits], started[fits] = self._victims.harm[slots[fits]], self._victims.started[slots[fits]]
+        if by_dry_run.any():
+            slots = slots[by_dry_run]
+            runs = self._dry_runs_on(slots)
+            self._by_dry_run[batch], self._results[slots] = by_dry_run, runs.results[slots]
+            harms[by_dry_run], started[by_dry_run] = runs.harm[slots], runs.started[slots]
+
+    def _dry_runs_on(self, slots: Indices) -> DryRuns:
+        """Return results that are up to date for these slots."""
+        filtering = self._filtering
+        if not filtering.requests or self._effect.key is None:
+            return self._run_each(slots, DryRuns(self._cluster.nodes.size))
+        inputs = self._inputs(slots)
+        runs = self._lower.dry_runs_of(self._effect.key, len(inputs))
+        # The inputs leave out what nominated pods do beyond their requests, and why the other filters reject a node.
+        unusual = filtering.needing_dry_run | filtering.rejected_by_others(_KNOW_REMOVAL_EFFECT) | self._lower.too_big
+        stale = slots[unusual[slots] | ~runs.known(slots, inputs)]
+        self._run_each(stale, runs)
+        self._lower.refresh(stale)  # A dry run moves pods, which counts as a change of the node.
+        runs.stamp(stale, self._inputs(stale), ~unusual[stale])
+        return runs
+
+    def _inputs(self, slots: Indices) -> Ints:
+        """Return all that can make the dry runs of like preemptors differ, with a column for each slot."""
+        rows = self._lower.row_versions, *self._filtering.spare, *self._effect.inputs
+        return np.array([row[slots] for row in rows], np.int64)
+
+    def _run_each(self, slots: Indices, runs: DryRuns) -> DryRuns:
+        for slot in slots.tolist():
+            result = self._dry_run(slot)
+            runs.results[slot], runs.harm[slot] = result, 0
             if isinstance(result, Preemption) and result.victims:
-                harms[position] = harm(result)
+                runs.harm[slot], runs.started[slot] = harm(result), rank(result.victims[0])[1]
+        return runs
 
     def _count_reasons(self, examined: int) -> None:
         slots, filtering = self._slots[:examined], self._filtering
-        for result in map(self._dry_runs.get, slots.tolist()) if self._dry_runs else ():
+        for result in self._results[slots[self._by_dry_run[:examined] & (self._harm[:examined, -1] == 0)]]:
             if isinstance(result, FilterFailure):
                 self.reasons.update(result.reasons)
                 self.plugins.add(result.plugin)
@@ -158,13 +192,23 @@ class Search:
         return Preemption(node, tuple(sorted(victims, key=rank)), violations)
 
     def _candidate(self, slot: int) -> Preemption:
-        if isinstance(result := self._dry_runs.get(slot), Preemption):
+        if isinstance(result := self._results[slot], Preemption):
             return result
         return Preemption(self._cluster.nodes[slot].name, self._victims.on(slot), self._victims.harm.item(slot, 0))
 
-    def _started(self, slot: int) -> str:
-        result = self._dry_runs.get(slot)
-        return rank(result.victims[0])[1] if isinstance(result, Preemption) else str(self._victims.started[slot])
+    @cached_property
+    def _effect(self) -> RemovalEffect:
+        """The effect on all the filters together. Its key is None if one of them cannot say what its effect is."""
+        cluster, filters = self._cluster, self._filtering.pod_filters
+        if not _KNOW_REMOVAL_EFFECT.issuperset(active.name for active in filters):
+            return RemovalEffect(cluster.nodes.alive, [], None)
+        nodes, inputs, keys = np.zeros_like(cluster.nodes.alive), [], []
+        for _, plugin, state in filters:
+            effect = cast(KnowsRemovalEffect, plugin).removal_effect(cluster, self._pod, state)
+            nodes |= effect.nodes
+            inputs += effect.inputs
+            keys.append((plugin, effect.key))
+        return RemovalEffect(nodes, inputs, (self._pod.shape, cluster.nodes.node_changes.version, *keys))
 
     @cached_property
     def _lower(self) -> LowerPods:
@@ -174,16 +218,6 @@ class Search:
     @cached_property
     def _victims(self) -> Victims:
         return self._lower.victims_of(tuple((self._filtering.requests or {}).values()))
-
-    def _what_concerns_reads(self) -> Hashable:
-        """Return a value that is equal for two cycles only if the same pods concern their filters, or None."""
-        cluster, pod = self._cluster, self._pod
-        plugins = tuple(active.plugin for active in self._filtering.pod_filters)
-        if not _ALIKE_FOR_REPLICAS.issuperset(active.name for active in self._filtering.pod_filters):
-            return None
-        objects = cluster.listers.version - cluster.listers.versions[PodDisruptionBudget]
-        nodes = cluster.nodes.node_changes.version
-        return plugins, objects, nodes, pod.shape, pod.pod.controller, *pod.labels.items()
 
 
 def pick_one_node(candidates: Sequence[Preemption]) -> Preemption:

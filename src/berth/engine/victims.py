@@ -13,6 +13,7 @@ import numpy as np
 from berth.engine.arrays import Indices, Ints, Mask
 from berth.engine.cluster import Cluster
 from berth.engine.decision import Preemption
+from berth.engine.removal import DryRuns
 from berth.engine.shape import PodRecord
 from berth.model.pod import Pod
 from berth.model.policy import PodDisruptionBudget
@@ -100,6 +101,7 @@ class LowerPods:
         self._under_budget: dict[str, dict[int, int]] = {}
         """For each budget, how many of its pods a row had, by slot."""
         self._victims: dict[tuple[int, ...], Victims] = {}
+        self._dry_runs = DryRuns(0)
         self._question: Hashable = None
         self._answers = np.zeros(size, np.bool_)
         self._answered = np.full(size, _STALE)
@@ -134,6 +136,12 @@ class LowerPods:
                 del self._victims[next(iter(self._victims))]
             self._victims[requests] = Victims(self)
         return self._victims[requests]
+
+    def dry_runs_of(self, question: Hashable, inputs: int) -> DryRuns:
+        """Return the dry runs of the last preemptors, if they had the same `question`."""
+        if question != self._dry_runs.question:
+            self._dry_runs = DryRuns(len(self.pods), question, inputs)
+        return self._dry_runs
 
     def any_pod(self, slots: Indices, test: Callable[[PodRecord], bool], question: Hashable) -> Mask:
         """Return the rows in which a pod passes a test. Answers are kept while `question` is the same, and not None."""

@@ -36,7 +36,7 @@ from berth.whatif.usage import NodeUsage
 from berth.whatif.verdict import Answer, Verdict
 
 _MOST_OTHER_SEEDS = 15
-_DECISIONS_FOR_OTHER_SEEDS = 2000
+DECISIONS_FOR_OTHER_SEEDS = 2000
 """The other seeds together may schedule about this many pods, so a large plan tries fewer of them, or none."""
 
 
@@ -275,7 +275,7 @@ def _other_seeds(
     """Break ties in other ways, as kube-scheduler and the controllers do at random, and say if the answer changes."""
     stuck = run.outcome.stuck
     cost = run.cluster.cost + run.autoscaling.cost
-    seeds = min(_DECISIONS_FOR_OTHER_SEEDS // cost, _MOST_OTHER_SEEDS) if cost else 0
+    seeds = min(DECISIONS_FOR_OTHER_SEEDS // cost, _MOST_OTHER_SEEDS) if cost else 0
     if simulation.scenario.refused or not run.outcome.samples:
         return
     if cost and not seeds:

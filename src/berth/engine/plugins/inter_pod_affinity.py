@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from berth.engine.arrays import DomainCounts, Floats, Ints, Mask, Slots
+from berth.engine.arrays import EVERY_SLOT, DomainCounts, Floats, Ints, Mask, Slots
 from berth.engine.cluster import Cluster
 from berth.engine.matching import PodSelector, intersection
 from berth.engine.plugin import MAX_SCORE, Event, Plugin, PluginArgs, Refusal, Rejection, Trigger
@@ -19,6 +19,7 @@ from berth.engine.plugins.affinity_findings import (
     lazily,
 )
 from berth.engine.plugins.selector_limit import TOO_MANY_SELECTORS, has_too_many_selectors
+from berth.engine.removal import RemovalEffect
 from berth.engine.shape import PodRecord
 from berth.engine.terms import Term, TermKind
 from berth.model.policy import Namespace
@@ -115,6 +116,28 @@ class InterPodAffinity(Plugin):
         for counts in _counts_of(pod, state, other):
             counts.add(slot, -1)
 
+    def removal_effect(self, cluster: Cluster, pod: PodRecord, state: _State) -> RemovalEffect:
+        """What a dry run takes from other nodes is whether they have counted pods, in the node's domain or outside."""
+        index, by_key = cluster.pod_index, _anti_affinity_terms(cluster, pod)
+        nodes, inputs = np.zeros_like(cluster.nodes.alive), []
+        own_terms = [(own.counts, index.count(own.selector).per_node) for own in state.anti_affinity]
+        existing = [(state.existing_anti_affinity[key].counts, index.sum_terms(terms)) for key, terms in by_key.items()]
+        for counted in (own_terms, existing):
+            on_other_nodes = np.zeros_like(nodes)
+            for counts, per_node in counted:
+                nodes |= per_node > 0
+                on_other_nodes |= counts.at(EVERY_SLOT) > per_node
+            inputs.append(on_other_nodes)
+        wanted = state.affinity_selector
+        per_node = index.count(wanted).per_node if wanted else cluster.nodes.zeros
+        for own in state.affinity:
+            in_domain = own.counts.at(EVERY_SLOT)
+            nodes |= (per_node > 0) & (in_domain <= per_node)
+            inputs += [in_domain > per_node, in_domain < own.counts.total()]
+        selectors = tuple(own.selector for own in state.affinity + state.anti_affinity)
+        matching = frozenset(item for terms in by_key.values() for item in terms.items())
+        return RemovalEffect(nodes, inputs, (selectors, matching, wanted and wanted.matches(pod.namespace, pod.labels)))
+
     def pre_score(self, cluster: Cluster, pod: PodRecord, slots: Slots) -> list[DomainCounts] | None:
         preferences = [term for term in pod.shape.terms if term.kind is TermKind.PREFERRED]
         if self.args.ignore_preferred_terms_of_existing_pods and not preferences:
@@ -166,13 +189,18 @@ def terms_matching(cluster: Cluster, pod: PodRecord) -> dict[Term, int]:
     return terms and {term: sign for term, sign in terms.items() if cluster.nodes.count_with_label(term.topology_key)}
 
 
-def _existing_anti_affinity(cluster: Cluster, pod: PodRecord) -> dict[str, _ExistingTerms]:
+def _anti_affinity_terms(cluster: Cluster, pod: PodRecord) -> dict[str, dict[Term, int]]:
+    """Return the placed pods' required anti-affinity terms that match a pod, by topology key."""
     by_key: dict[str, dict[Term, int]] = {}
     for term, sign in terms_matching(cluster, pod).items():
         if term.kind is TermKind.ANTI_AFFINITY:
             by_key.setdefault(term.topology_key, {})[term] = sign
+    return by_key
+
+
+def _existing_anti_affinity(cluster: Cluster, pod: PodRecord) -> dict[str, _ExistingTerms]:
     existing = {}
-    for key, terms in by_key.items():
+    for key, terms in _anti_affinity_terms(cluster, pod).items():
         counts = DomainCounts(cluster.nodes.label(key), cluster.pod_index.sum_terms(terms))
         existing[key] = _ExistingTerms({term for term, sign in terms.items() if sign > 0}, counts)
     return existing

@@ -6,6 +6,7 @@ from berth.engine.arrays import Slots
 from berth.engine.cluster import Cluster
 from berth.engine.plugin import Event, Plugin, Rejection, Trigger
 from berth.engine.plugins.conflicts import Conflicts, reject_holders
+from berth.engine.removal import RemovalEffect
 from berth.engine.shape import ANY_IP, PodRecord
 
 
@@ -22,6 +23,10 @@ class NodePorts(Plugin):
 
     def concerns(self, pod: PodRecord, state: Conflicts, other: PodRecord) -> bool:
         return not state.keys().isdisjoint(other.index_keys)
+
+    def removal_effect(self, cluster: Cluster, pod: PodRecord, state: Conflicts) -> RemovalEffect:
+        holders = cluster.pod_index.sum_holders(dict.fromkeys(state, 1))
+        return RemovalEffect((cluster.nodes.zeros if holders is None else holders) > 0, [], None)
 
     def retry_on(self, pod: PodRecord, state: Conflicts) -> Iterable[Trigger]:
         return [Trigger(Event.POD_REMOVED, index_key, local=True) for index_key in state]

@@ -7,9 +7,10 @@ from functools import partial
 from typing import Literal
 
 import numpy as np
+from msgspec.structs import replace
 
 from berth.base.errors import InputError
-from berth.engine.arrays import DomainCounts, Floats, Indices, Ints, Mask, Slots, sum_by_domain
+from berth.engine.arrays import EVERY_SLOT, DomainCounts, Floats, Indices, Ints, Mask, Slots, sum_by_domain
 from berth.engine.cluster import Cluster
 from berth.engine.matching import NO_PODS, PodSelector
 from berth.engine.nodes import NodeTable
@@ -17,6 +18,7 @@ from berth.engine.plugin import MAX_SCORE, Event, Finding, Plugin, PluginArgs, R
 from berth.engine.plugins.affinity_findings import lazily
 from berth.engine.plugins.selector_limit import TOO_MANY_SELECTORS, has_too_many_selectors
 from berth.engine.plugins.spread_findings import explain_skew
+from berth.engine.removal import RemovalEffect
 from berth.engine.shape import PodRecord
 from berth.model.affinity import TopologySpreadConstraint
 from berth.model.labels import HOSTNAME, ZONE
@@ -122,6 +124,16 @@ class PodTopologySpread(Plugin):
 
     def remove_pod(self, pod: PodRecord, state: list[HardConstraint], other: PodRecord, slot: int) -> None:
         _recount(state, other, slot, -1)
+
+    def removal_effect(self, cluster: Cluster, pod: PodRecord, state: list[HardConstraint]) -> RemovalEffect:
+        """Removing a node's pods never adds to its domain's skew, so it matters only where the skew is too high."""
+        nodes, inputs = np.zeros_like(cluster.nodes.alive), []
+        for hard in state:
+            removable = cluster.pod_index.count(replace(hard.selector, counts_terminating=True)).per_node
+            excess = hard.counts.at(EVERY_SLOT) + hard.counts_itself - hard.global_minimum() - hard.rule.max_skew
+            nodes |= (excess > 0) & (removable > 0)
+            inputs.append(excess.clip(0, removable + 1))
+        return RemovalEffect(nodes, inputs, tuple((hard.selector, hard.counts_itself) for hard in state))
 
     def pre_score(self, cluster: Cluster, pod: PodRecord, slots: Slots) -> _Soft | None:
         constraints = self._constraints(cluster, pod, SOFT)
