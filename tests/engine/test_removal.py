@@ -63,7 +63,7 @@ def answers(engine, probe):
     return cycle.preemption_candidates(), failure.message, failure.preemption
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("rules", RULES)
 def test_like_preemptors_get_the_answers_of_fresh_dry_runs(rules, seed):
     dice = random.Random(f"{rules} {seed}")
@@ -83,6 +83,14 @@ def test_like_preemptors_get_the_answers_of_fresh_dry_runs(rules, seed):
         kept, fresh = (answers(engine, probe) for engine in engines)
         assert kept == fresh
         changes = [some_change(dice)]
+
+
+def test_preemptors_that_differ_only_in_labels_each_evict_the_pod_that_objects_to_them():
+    objectors = (pod(f"not-{app}", nodeName="n", affinity=anti_affinity(term({"app": app}))) for app in APPS)
+    engine = engine_with(node("n"), *objectors)
+    for app in APPS:
+        _, _, preemption = answers(engine, typed(pod("urgent", labels={"app": app}, priority=9)))
+        assert [victim.name for victim in preemption.victims] == [f"not-{app}"]
 
 
 IN_THE_WAY = {
