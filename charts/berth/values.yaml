@@ -64,10 +64,14 @@ scheduler:
   # Berth's own pods when none of them is up.
   replaceKubeScheduler: false
   gangs:
-    # How long a gang waits before it reserves room as running pods end.
+    # How long a gang waits before it reserves resources as running pods end.
     reserveAfter: 1m
     # Delete the bound members of a gang that stays partly bound this long. 0s never does.
     releaseAfter: 0s
+    # How long a gang may reserve nodes that hold a Deployment's or StatefulSet's pods, which seldom end.
+    waitForServices: 5m
+    # How long a PodGroup's minResources are held for pods that do not exist yet.
+    holdMinResources: 2m
 
 arch:
   enabled: false

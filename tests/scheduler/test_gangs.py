@@ -229,6 +229,29 @@ def test_an_incomplete_gang_is_reported_and_released_if_the_flag_asks(scene, sta
     scheduler.stop()
 
 
+def test_a_gang_stops_waiting_for_a_deployments_pod(scene, start):
+    service = scene.document("service", cpu=1, nodeName="a0")
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "service", "uid": "service", "controller": True}
+    service["metadata"]["ownerReferences"] = [owner]
+    scene.api.create_all([*racks(a=2), service, *gang(scene, "g", 2)])
+    scheduler = start("--gang-reserve-after", "0s", "--gang-wait-for-services", "2s")
+    scene.refusal("g-0", "1 of 2 fit")
+    scene.pod("later", cpu=1)
+    assert scene.node_of("later") == "a1"
+    scheduler.stop()
+
+
+def test_min_resources_are_held_only_for_a_while(scene, start):
+    path = f"/apis/{VOLCANO}/namespaces/{scene.namespace}/podgroups"
+    for name in "xy":
+        scene.api.request("POST", path, pod_group(VOLCANO, name, scene.namespace, minMember=1, minResources={"cpu": 3}))
+    scene.api.create_all([*racks(a=5), *(in_group(scene.document(name, cpu=1), VOLCANO, name) for name in "xy")])
+    scheduler = start("--gang-hold-min-resources", "1s")
+    scene.event("y", "FailedScheduling", "held for gangs that are starting")
+    wait_until_bound(scene, "", 2)
+    scheduler.stop()
+
+
 @pytest.mark.parametrize("kills", [2, pytest.param(100, marks=[pytest.mark.long, pytest.mark.timeout(1800)])])
 def test_no_kill_leaves_a_gang_partly_bound(scene, start, turnstile, kills):
     """Each scheduler is killed after a random number of binds, and urgent pods then compete for the gang's room."""

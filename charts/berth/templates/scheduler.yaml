@@ -28,6 +28,8 @@
 {{- with .Values.scheduler.gangs }}
 - --gang-reserve-after={{ .reserveAfter }}
 - --gang-release-after={{ .releaseAfter }}
+- --gang-wait-for-services={{ .waitForServices }}
+- --gang-hold-min-resources={{ .holdMinResources }}
 {{- end }}
 {{- if .Values.scheduler.config }}
 - --scheduler-config=/etc/berth/scheduler.yaml

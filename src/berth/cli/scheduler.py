@@ -59,6 +59,13 @@ def scheduler(
         float,
         duration_option(help="Delete the bound members of a gang that stays partly bound this long. 0s never does."),
     ] = 0.0,
+    gang_wait_for_services: Annotated[
+        float,
+        duration_option(help="How long a gang may reserve nodes that hold a Deployment's or StatefulSet's pods."),
+    ] = 300.0,
+    gang_hold_min_resources: Annotated[
+        float, duration_option(help="How long a PodGroup's minResources are held for pods that do not exist yet.")
+    ] = 120.0,
     version: VersionFlags,
     service: ServiceFlags,
     lease: LeaseFlags,
@@ -82,7 +89,9 @@ def scheduler(
     lease = dataclasses.replace(lease, **{name: value for name, value in options.items() if _is_unset(command, name)})
     if lease.leader_elect:
         settings.check_lease(lease.lease_name or "", replacing=replace_kube_scheduler)
-    gangs = settings.GangOptions(gang_reserve_after, gang_release_after)
+    gangs = settings.GangOptions(
+        gang_reserve_after, gang_release_after, gang_wait_for_services, gang_hold_min_resources
+    )
     work = partial(schedule, config=config, seed=seed, versions=version.options(), gangs=gangs)
     service.build("scheduler", lease).serve(lambda context: context.lead(work))
 

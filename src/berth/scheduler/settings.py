@@ -25,6 +25,10 @@ class GangOptions:
     """How many seconds a gang waits before it reserves resources."""
     release_after: float = 0.0
     """How many seconds a gang may stay partly bound before its bound members are deleted, or 0 for ever."""
+    wait_for_services: float = 300.0
+    """How many seconds a gang may reserve nodes on which it waits for a Deployment's or StatefulSet's pods to end."""
+    hold_min_resources: float = 120.0
+    """How many seconds a PodGroup's `minResources` are held for pods that it has yet to create."""
 
 
 def with_profiles(config: SchedulerConfig, *, replacing: bool) -> SchedulerConfig:

@@ -16,10 +16,6 @@ from berth.simulator.gangs import GangDecision, GangState, decide_gang, gang_sta
 _LEAST_PAUSE = 0.05
 _PAUSE_PER_SECOND_SPENT = 10
 """A gang that does not fit pauses for this many times as long as its attempt took, so that it holds up no other pod."""
-_WAIT_FOR_SERVICES = 300.0
-"""How long a gang may reserve nodes on which it waits for the pods of a Deployment or StatefulSet, which seldom end."""
-_HOLD_MIN_RESOURCES = 120.0
-"""How long a gang's `minResources` are held for pods that it has yet to create."""
 
 
 class Attempts:
@@ -72,11 +68,11 @@ class Attempts:
 
     def _decide(self, gang: LiveGang, members: list[QueuedPod], among: Among, started: float) -> None:
         """The first of the members is in flight."""
-        engine, began = self._engine, time.monotonic()
+        engine, options, began = self._engine, self._options, time.monotonic()
         state = gang_state(engine, gang.ref, [member.pod for member in members])
         since = FIRST if state.is_partly_bound else min(member.since for member in members)
-        due = since + self._options.reserve_after
-        services_until = min(member.since for member in members) + self._options.reserve_after + _WAIT_FOR_SERVICES
+        due = since + options.reserve_after
+        services_until = min(member.since for member in members) + options.reserve_after + options.wait_for_services
         is_awaiting_victims, reserved = self._awaits_victims(gang, state.waiting), {}
         with self._reservations.as_seen_by(gang.ref, members[0].pod.priority, since):
             outcome = decide_gang(engine, state, preempt=not is_awaiting_victims, among=among)
@@ -87,7 +83,7 @@ class Attempts:
         if outcome.failure is None:
             self._assume(gang, members, outcome.decisions)
             if state.missing and not state.placed and hold_min_resources(engine, state.gang):
-                gang.holds_until = now + _HOLD_MIN_RESOURCES
+                gang.holds_until = now + options.hold_min_resources
                 gang.check_by(now + SETTLE_TIME)
             return
         if not is_awaiting_victims:
