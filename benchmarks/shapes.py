@@ -163,6 +163,13 @@ def nominated(n):
 
 
 @shape
+def nominated_apart(n):
+    rules = {"affinity": anti_affinity(term({"app": "urgent"})), "labels": {"app": "urgent"}}
+    nominees = [waiting(pod(f"u{i}", **rules)) | {"status": {"nominatedNodeName": f"n{i}"}} for i in range(n)]
+    return Case(nodes(n) + apps(n, 10, "500m") + nominees)
+
+
+@shape
 def jobs_apart(n):
     """Each job keeps off the nodes of other jobs, as with `mismatchLabelKeys`."""
 

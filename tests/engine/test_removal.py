@@ -113,3 +113,14 @@ def pods_moved(make, count):
 @pytest.mark.parametrize("rule", IN_THE_WAY)
 def test_dry_runs_grow_no_faster_than_the_preemptors(rule):
     assert pods_moved(IN_THE_WAY[rule], 60) <= 5 * pods_moved(IN_THE_WAY[rule], 15)
+
+
+def test_a_pod_that_fits_its_nominated_node_causes_no_dry_run_on_other_nodes():
+    nominees = [
+        IN_THE_WAY["anti-affinity"](f"web-{name}", labels={"app": "web"}) | {"status": {"nominatedNodeName": name}}
+        for name in NODES
+    ]
+    engine = engine_with(*map(node, NODES), *nominees)
+    before = engine.cluster.nodes.pod_changes.version
+    assert [engine.decide(typed(nominee)).node for nominee in nominees] == NODES
+    assert engine.cluster.nodes.pod_changes.version == before

@@ -129,6 +129,10 @@ class Engine(ClusterView):
             return Decision(record, failure=known)
         if among is None and (best := self.reuse.best(self.profile_for(pod), record)) is not None:
             return Decision(record, self.cluster.nodes[break_tie(self.cluster, record, self.seed, best)].name)
+        # The nominated node is tried on its own first, as by `evaluateNominatedNode` in schedule_one.go.
+        nominated = record.nominated_node
+        if nominated and score and among is None and (cycle := self._cycle(record, [nominated])).fits:
+            return cycle.choose()
         cycle = self._cycle(record, among)
         if cycle.fits:
             return cycle.choose() if score else cycle.choose_unscored()

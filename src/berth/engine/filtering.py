@@ -134,7 +134,7 @@ class Filtering:
 
     @cached_property
     def needing_dry_run(self) -> Mask:
-        """The nodes whose nominated pods `spare` does not account for in full."""
+        """Of the nodes being filtered, those whose nominated pods `spare` does not account for in full."""
         cluster = self._cluster
         if not cluster.nominated:
             return np.zeros_like(self.passing)
@@ -142,7 +142,9 @@ class Filtering:
             return cluster.nodes.named(cluster.nominated)
         names = [known.nominated_node] if (known := cluster.pods.get(self._pod.key)) else []
         if self.pod_filters:
-            names += [name for name, pods in cluster.nominated.items() if any(map(self.concerns, pods.values()))]
+            slots = (self._nominated.nodes & self._candidates).nonzero()[0].tolist()
+            nodes = (cluster.nodes[slot].name for slot in slots)
+            names += [name for name in nodes if any(map(self.concerns, cluster.nominated[name].values()))]
         return cluster.nodes.named(names)
 
     def rejected_by_others(self, left_out: Container[str] = ()) -> Mask:
