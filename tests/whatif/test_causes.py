@@ -169,6 +169,21 @@ OFFERS = {
         [node("n", resources={GPU: 1}, taints=[taint(GPU)]), pod("p", resources={GPU: 1})],
         [f"tolerate the taint {GPU}:NoSchedule"],
     ),
+    "a GPU pool that it selects": (
+        [
+            node("a"),
+            node("n", resources={GPU: 1}, labels={"pool": "gpu"}, taints=[taint("dedicated", "gpu")]),
+            pod("p", nodeSelector={"pool": "gpu"}),
+        ],
+        ["tolerate the taint dedicated=gpu:NoSchedule", "drop pool=gpu from its nodeSelector"],
+    ),
+    "GPUs at a site that it selects": (
+        [
+            node("n", resources={GPU: 1}, labels={"site": "a"}, taints=[taint(GPU)]),
+            pod("p", nodeSelector={"site": "a"}),
+        ],
+        [],
+    ),
     "an architecture's taint": ([node("n", arch="arm64", taints=[taint(ARCH, "arm64")]), pod("p")], []),
     "an architecture's taint, when it selects it": (
         [node("n", arch="arm64", taints=[taint(ARCH, "arm64")]), pod("p", nodeSelector={ARCH: "arm64"})],

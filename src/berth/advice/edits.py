@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from berth.advice.causes.labels import PLATFORM_LABELS, near_label
 from berth.advice.causes.requests import Origin, request_origin
-from berth.advice.safe_advice import keeps_platform, may_tolerate
+from berth.advice.safe_advice import keeps_platform, may_tolerate, selected_labels
 from berth.advice.surroundings import Surroundings
 from berth.engine.terms import Term, TermKind
 from berth.model.affinity import REQUIRED
@@ -27,6 +27,7 @@ _MEBIBYTE = 2**20
 _SKEWS_TO_TRY = 3
 _VALUES_TO_TRY = 10
 _SLIP_COST = 0.1
+_SELECTED_TAINT_COST = 0.9
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,11 +128,13 @@ def _exact(name: str, amount: int) -> str:
 
 def _tolerate(pod: Pod, node: Node) -> Iterator[Edit]:
     own = pod.spec.tolerations
+    # Tolerating the taint of a node that the pod selects is closer to its author's intent than dropping the selector.
+    usual_cost = _SELECTED_TAINT_COST if selected_labels(pod, node) else 1
     for position, taint in enumerate(untolerated(node.spec.taints, own), len(own)):
         if may_tolerate(pod, node, taint):
             match = {"operator": "Equal", "value": taint.value} if taint.value else {"operator": "Exists"}
             toleration = {"key": taint.key, **match, "effect": taint.effect}
-            cost = 3 if taint.key.startswith("node-role.kubernetes.io/") else 1
+            cost = 3 if taint.key.startswith("node-role.kubernetes.io/") else usual_cost
             yield Edit(f"tolerate the taint {taint}", ((("tolerations", position), toleration),), cost)
 
 

@@ -64,8 +64,19 @@ def may_tolerate(pod: Pod, node: Node, taint: Taint) -> bool:
         return any(need.operator == "In" and taint.value.lower() in need.values for need in node_requirements(pod.spec))
     requests = pod_requests(pod.spec)
     if _ACCELERATOR.search(str(taint)) or has_accelerators(node):
-        return bool(pod.spec.resource_claims) or any(map(_ACCELERATOR.search, requests))
+        asked = (*requests, *selected_labels(pod, node))
+        return bool(pod.spec.resource_claims) or any(map(_ACCELERATOR.search, asked))
     return taint.key in requests or not (is_extended(taint.key) and taint.key in node.status.allocatable)
+
+
+def selected_labels(pod: Pod, node: Node) -> list[str]:
+    """Return, as `key=value`, the node's labels that the pod selects by value, other than its platform."""
+    labels = node.metadata.labels
+    return [
+        f"{need.key}={labels[need.key]}"
+        for need in node_requirements(pod.spec)
+        if need.operator == "In" and need.key not in PLATFORM_LABELS and labels.get(need.key) in need.values
+    ]
 
 
 def keeps_platform(engine: Engine, pod: Pod, node: Node) -> bool:
