@@ -228,3 +228,21 @@ def test_the_command_prints_each_format(tmp_path):
     assert "Losing any one of 2 nodes (a2, b2)" in output
     assert "1 workload would be left with no replica, in 2 of 6 scenarios." in output
     assert b"no replica left" in run_command("resilience", "--offline", "-f", file, "-o", "html")[1]
+
+
+def test_a_messy_cluster_fits_on_a_screen_with_the_worst_first(tmp_path):
+    pinned = [
+        document
+        for home in ("a1", "a2", "b1", "b2")
+        for document in running(f"on-{home}", [home], nodeSelector={HOSTNAME: home})
+    ]
+    file = write(tmp_path / "cluster.json", *every_harm(), *pinned)
+    brief, whole, outage = (
+        run_command(*arguments, "--offline", "-f", file)[1].decode()
+        for arguments in (["resilience"], ["resilience", "--show-all"], ["plan", "--lose", "a"])
+    )
+    assert len(brief.splitlines()) <= 45 and brief.count("\nLosing ") == 1 and whole.count("\nLosing ") == 6
+    assert "zone b (2 nodes): default/on-b1, default/on-b2 (no replica left)" in brief
+    assert "rule out every node that is left" in brief and "untolerated taint" not in brief
+    assert "What holds up drains" in brief and "Nodes that cannot be drained" in whole
+    assert "old pod stays Terminating" in outage and "delete the Node" in outage

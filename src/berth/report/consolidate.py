@@ -143,7 +143,7 @@ def _steps(result: Consolidation) -> Iterator[Section]:
         table = Table(("instance type", "count", "group", "zone", "called here"), rows)
         yield Section("Add these nodes first, and wait until they are Ready", [table])
     if result.commands:
-        last = Line("# Once no pod is Pending, remove the machines through their node group.", "quiet", command=True)
+        last = Line("# Once the evicted pods run, remove the machines through their node group.", "quiet", command=True)
         title = "Run, in this order" if result.fits else "Do not run these until the findings are resolved"
         commands = long_list(([Line(text, command=True)] for text in result.commands), _COMMANDS_SHOWN)
         yield Section(title, [*commands, last])

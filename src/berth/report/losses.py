@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from berth.base.text import some
 from berth.report.blocks import Document, Line, Table, Tone, long_list
-from berth.whatif.causes import cause_in_message
+from berth.whatif.causes import cause_after_loss
 from berth.whatif.losses import Harm, WorkloadLoss
 
 TONES: dict[Harm, Tone] = {
@@ -41,7 +41,7 @@ def loss_blocks(losses: Sequence[WorkloadLoss], most: int, *, reasons: bool = Tr
     causes: dict[str, list[str]] = {}
     for loss in losses:
         if reasons and loss.message:
-            causes.setdefault(cause_in_message(loss.message, loss.workload.namespace), []).append(loss.workload.key)
+            causes.setdefault(cause_after_loss(loss.message, loss.workload.namespace), []).append(loss.workload.key)
     yield from long_list(
         ([Line(f"Pods of {some(names)} do not come back: {cause}")] for cause, names in causes.items()), most
     )
@@ -62,3 +62,9 @@ def loss_document(loss: WorkloadLoss) -> Document:
 
 def harm_in_words(loss: WorkloadLoss) -> str:
     return _WORDS[loss.harm] + (f" ({some(loss.budgets)})" if loss.harm is Harm.BELOW_BUDGET else "")
+
+
+def worst_harm(losses: Sequence[WorkloadLoss]) -> str:
+    """Name the workloads that have the harm of the first one, which is the worst."""
+    harm = losses[0].harm
+    return f"{some([loss.workload.key for loss in losses if loss.harm is harm])} ({_WORDS[harm]})"

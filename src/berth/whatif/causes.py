@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from berth.engine import NodeVerdict, Objection
 from berth.model.node import UNREACHABLE
 
+OLD_POD_STAYS = "the StatefulSet's old pod stays Terminating"
+_ON_A_LOST_NODE = re.compile(r"old one of its name has gone.* stays Terminating, because \S+ is unreachable")
 _SELECTORS = ("NodeAffinity", "NodeName")
 _TAINTS = ("TaintToleration", "NodeUnschedulable")
 _NOT_MEANT_FOR_IT = ("untolerated taint", "node affinity/selector", "were unschedulable")
@@ -41,6 +43,8 @@ def cause_in_message(message: str, namespace: str) -> str:
     """Return the cause as well as a message of kube-scheduler, a controller or admission tells it."""
     if refusal := cause_of_refusal(message, namespace):
         return refusal
+    if _ON_A_LOST_NODE.search(message):
+        return OLD_POD_STAYS
     summary = re.match(r"0/\d+ nodes are available: (.*?)\.(?: |$)", message)
     if summary is None:
         return (
@@ -49,6 +53,13 @@ def cause_in_message(message: str, namespace: str) -> str:
     counts = {reason: int(number) for number, reason in re.findall(r"(?:^|, )(\d+) (.+?)(?=, \d|$)", summary[1])}
     meant = [reason for reason in counts if not any(words in reason for words in _NOT_MEANT_FOR_IT)]
     return _shortened(max(meant or counts, key=counts.__getitem__) if counts else summary[1])
+
+
+def cause_after_loss(message: str, namespace: str) -> str:
+    """As `cause_in_message`. A lost node has a taint, so taints in the message are no lead."""
+    cause = cause_in_message(message, namespace)
+    is_confined = any(words in cause for words in _NOT_MEANT_FOR_IT)
+    return "selectors, taints or cordons rule out every node that is left" if is_confined else cause
 
 
 def cause_of_refusal(message: str, namespace: str) -> str | None:

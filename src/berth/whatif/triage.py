@@ -10,7 +10,7 @@ from berth.model.meta import find_condition
 from berth.model.pod import Pod
 from berth.model.timestamps import time_or
 from berth.model.workloads import WorkloadRef
-from berth.whatif.causes import advice_on_refusal, cause_in_message, cause_of_refusal, cause_on_nodes
+from berth.whatif.causes import OLD_POD_STAYS, advice_on_refusal, cause_in_message, cause_of_refusal, cause_on_nodes
 from berth.whatif.simulation import Simulation
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _NODE_CHECKS = 20_000
 """After about this many, causes are read from kube-scheduler's message, which does not name a label or a taint."""
 _FEWEST_CHECKED = 8
+_LET_IT_GO = "once its machine is sure to be off, delete the Node; its volume must still allow another node"
 _USUAL_START = ("ContainerCreating", "PodInitializing")
 
 
@@ -87,7 +88,8 @@ def unplaced_by_cause(plan: "Plan", shown: Callable[[WorkloadRef], bool]) -> tup
         if cause_of_refusal(message, workload.namespace):
             return Waiting(workload, cause, lambda: advice_on_refusal(message, workload.namespace), message)
         if not message.startswith("0/"):
-            return Waiting(workload, cause, lambda: "see the message, with -o wide", message)
+            advice = _LET_IT_GO if cause == OLD_POD_STAYS else message.partition(cause)[2].lstrip(".; ")
+            return Waiting(workload, cause, lambda: advice or None, message)
         cause = causes.get(workload) or by_message.get(message) or cause
         pod = explained.get(workload)
         return Waiting(
