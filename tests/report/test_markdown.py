@@ -1,8 +1,10 @@
 """`-o markdown`, as GitHub's parser (cmark-gfm) and GitLab's (comrak) read it."""
 
+import gzip
 import json
 import random
 import re
+from base64 import b64decode
 from html.parser import HTMLParser
 from types import SimpleNamespace
 
@@ -223,6 +225,30 @@ def test_a_failure_and_a_finding_point_to_the_charts_template():
             4,
             "shop/templates/recommender.yaml",
         )
+
+
+@pytest.mark.parametrize("command", ["plan", "explain"])
+def test_the_terminal_and_the_page_name_the_template_too(command):
+    recommender = (DEMO / "recommender.yaml").read_text().replace("replicas:", "replica:")
+    chart = f"---\n# Source: shop/templates/recommender.yaml\n{recommender}"
+    said = "Deployment shop/recommender is rendered from shop/templates/recommender.yaml"
+    text = run(command, "-f", "-", stdin=chart)[1]
+    assert said in text and "(rendered from shop/templates/recommender.yaml) [unknown-field]" in text
+    data = re.search(r"H4sI[\w+/=]+", run(command, "-f", "-", "-o", "html", stdin=chart)[1])[0]
+    assert said in gzip.decompress(b64decode(data)).decode()
+
+
+def test_explain_starts_with_the_causes_and_does_not_repeat_them():
+    shown = Page(github(run("explain", "-f", ROOT / "examples/triage/stuck.yaml", "-o", "markdown")[1])).unfolded
+    assert "What fails" not in shown and "nodes are available" not in shown
+    assert shown.index("Insufficient cpu") < shown.index("Deployment shop/indexer in ")
+
+
+def test_a_plan_says_what_would_admit_a_refused_pod(tmp_path):
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "few", "namespace": "default"}}
+    documents = quota | {"spec": {"hard": {"pods": "1"}}}, objects.deployment("web", 2)
+    (tmp_path / "web.yaml").write_text("\n---\n".join(map(json.dumps, documents)))
+    assert "To admit it, raise pods in ResourceQuota default/few" in run("plan", "-f", tmp_path / "web.yaml")[1]
 
 
 def test_commands_can_be_copied(tmp_path):

@@ -54,11 +54,13 @@ def print_answer(answer: Answer, output: Output, *, show_all: bool) -> None:
     if sys.stdout is None:
         raise InputError("is closed", file="standard output")
     if output in (Output.table, Output.wide):
+        from berth.report.findings import with_templates
         from berth.report.terminal import print_report
 
         with whole_lists(show_all), until_closed(sys.stdout):
             sources = answer.simulation.scenario.sources
-            print_report(answer.report(), sources, wide=output is Output.wide, show_all=show_all)
+            report = with_templates(answer.report(), answer.result.failed)
+            print_report(report, sources, wide=output is Output.wide, show_all=show_all)
         return
     tell(f"Read {'; '.join(answer.simulation.scenario.sources)}")
     tell(f"Rules of {answer.simulation.scenario.rules}")
@@ -81,9 +83,11 @@ def _yaml(answer: Answer) -> Iterable[bytes]:
 
 
 def _html(answer: Answer) -> Iterable[bytes]:
+    from berth.report.findings import with_templates
     from berth.report.html import page
 
-    return [page(answer.report(), answer.simulation, answer.result).encode()]
+    report = with_templates(answer.report(), answer.result.failed)
+    return [page(report, answer.simulation, answer.result).encode()]
 
 
 def _markdown(answer: Answer) -> Iterable[bytes]:

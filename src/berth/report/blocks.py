@@ -4,10 +4,12 @@ A report holds everything. Blocks say which parts are detail: a terminal counts 
 --show-all, while other formats may fold them.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeVar, overload
+
+from berth.model.workloads import WorkloadRef
 
 T = TypeVar("T")
 Tone = Literal["plain", "good", "warning", "bad", "quiet"]
@@ -62,6 +64,8 @@ class Report:
     findings: Sequence[Line]
     rules: str = ""
     """A sentence that says which Kubernetes version's rules the answer followed."""
+    triaged: Set[WorkloadRef] = frozenset()
+    """The workloads whose failure is given by the first section, which is then the table of causes."""
 
 
 Document = dict[str, Any]

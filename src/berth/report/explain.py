@@ -53,7 +53,8 @@ def explanation_report(
         sections.append(Section("", asides))
     sections += stuck_sections(explanation.stuck)
     seen = refused_line(explanation.stuck) if explanation.stuck else _verdict(explanation, subject)
-    return Report(last_line(explanation, seen), sections, finding_lines(explanation.findings))
+    triaged = {name for cause in causes for name in cause.workloads} - {stuck.object for stuck in explanation.stuck}
+    return Report(last_line(explanation, seen), sections, finding_lines(explanation.findings), triaged=triaged)
 
 
 def _asides(explanation: Explanation, subject: list[ExplainedPod], *, has_details: bool) -> Iterator[Line]:

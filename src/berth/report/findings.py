@@ -7,7 +7,7 @@ from typing import Protocol
 from berth.base.text import counted
 from berth.controlplane.changes import Stuck
 from berth.model.diagnostics import Diagnostic, Level
-from berth.report.blocks import Document, Line, Section, Tone, long_list
+from berth.report.blocks import Document, Line, Report, Section, Tone, long_list
 from berth.whatif.locations import FailedObject
 from berth.whatif.verdict import Verdict, accept_argument
 
@@ -46,7 +46,8 @@ def finding_lines(findings: Iterable[Diagnostic]) -> list[Line]:
 
 def _lines(finding: Diagnostic) -> Iterator[Line]:
     label = "accepted" if finding.accepted else finding.level
-    yield Line(f"{label}: {finding.message} [{finding.code}]", _TONES[finding.level])
+    template = f" (rendered from {finding.template})" if finding.template else ""
+    yield Line(f"{label}: {finding.message}{template} [{finding.code}]", _TONES[finding.level])
     if finding.level is Level.UNKNOWN:
         supply = f"Supply: {finding.supply}. " if finding.supply and finding.supply not in finding.message else ""
         yield Line(f"{supply}To accept it: --accept {accept_argument(finding)}", "quiet", indent=1)
@@ -60,6 +61,17 @@ def last_line(result: Result, seen: Line) -> Line:
     if result.verdict == Verdict.DOES_NOT_FIT and seen.tone != "bad":
         return Line(f"Failed under --strict, for {counted(len(result.warnings), 'warning')}.", "bad")
     return seen
+
+
+def with_templates(report: Report, failed: Iterable[FailedObject]) -> Report:
+    """Return the report with the Helm template of each object that fails, after the sections on the failures."""
+    texts = dict.fromkeys(f"{one.object} is rendered from {one.template}" for one in failed if one.template)
+    if not texts:
+        return report
+    sections = list(report.sections)
+    at = max((after for after, section in enumerate(sections, 1) if section.tone == "bad"), default=len(sections))
+    sections.insert(at, Section("", list(long_list(([Line(text)] for text in texts), _STUCK_SHOWN))))
+    return dataclasses.replace(report, sections=sections)
 
 
 def stuck_sections(stuck: Iterable[Stuck]) -> list[Section]:

@@ -4,13 +4,14 @@ The verdict comes first, then what fails and the findings. The rest is folded, a
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 from typing import NamedTuple
 
 from berth.base.text import counted, some
 from berth.model.diagnostics import Diagnostic, Level
+from berth.model.workloads import WorkloadRef
 from berth.report.blocks import Line, Report, Section, Table, Tone
 from berth.report.findings import Result
 from berth.report.markdown_text import as_cell, as_html, as_markdown, one_line
@@ -83,8 +84,10 @@ def markdown(report: Report, result: Result, sources: Sequence[str]) -> str:
     """Return the report as GitHub Flavored Markdown of at most `MOST_BYTES`, which says what it leaves out."""
     verdict = f"### {_VERDICT_MARKS[result.verdict]} {as_markdown(report.verdict.text)}"
     footer = as_markdown(f"Read {some(sources, 10, '; ')}. {report.rules}")
-    sections = sorted(report.sections, key=lambda section: (section.detail, bool(section.title), section.tone != "bad"))
-    parts = [*_failed(result), *_findings(result.findings)]
+    parts = list(_parts(report.sections[0])) if report.triaged else []
+    parts += (*_failed(result, report.triaged), *_findings(result.findings))
+    rest = report.sections[1:] if report.triaged else report.sections
+    sections = sorted(rest, key=lambda section: (section.detail, bool(section.title), section.tone != "bad"))
     parts += (part for section in sections[:_MOST_SECTIONS] for part in _parts(section))
     parts = [part for part in (*parts, _notes(result.findings)) if part.total]
     _fill(parts, MOST_BYTES - _size(verdict, footer) - _ROOM_FOR_A_NOTICE)
@@ -111,12 +114,18 @@ def _size(*texts: str) -> int:
     return sum(len(text.encode()) + len("\n\n") for text in texts)
 
 
-def _failed(result: Result) -> Iterator[_Part]:
-    rows = _list(
-        f"**{as_markdown(str(one.object))}**{_place(one)}: {as_markdown(one.message)}" for one in result.failed
-    )
+def _failed(result: Result, triaged: Set[WorkloadRef]) -> Iterator[_Part]:
+    """Of a workload that the table of causes has, only the place of its manifest is left to say."""
+
+    def named(one: FailedObject) -> str:
+        return f"**{as_markdown(str(one.object))}**{_place(one)}"
+
+    untold = [one for one in result.failed if one.object not in triaged]
+    rows = _list(f"{named(one)}: {as_markdown(one.message)}" for one in untold)
     title = "What may fail" if result.verdict == Verdict.UNKNOWN else "What fails"
-    yield from _partly_folded(f"#### {title}", rows, len(result.failed), "more object")
+    yield from _partly_folded(f"#### {title}", rows, len(untold), "more object")
+    located = [one for one in result.failed if one.object in triaged and one.file]
+    yield from _partly_folded("#### Manifests", _list(map(named, located)), len(located), "more manifest")
 
 
 def _findings(findings: Sequence[Diagnostic]) -> Iterator[_Part]:

@@ -1,7 +1,7 @@
 """Renders a plan as a report for people, and as JSON."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 
 from berth.base.text import counted, some
@@ -12,6 +12,7 @@ from berth.report.losses import loss_blocks, loss_document
 from berth.report.reasons import failure_lines, fix_document, not_worked_out, pod_fields
 from berth.report.triage import triage_table
 from berth.report.upgrade import upgrade_document, upgrade_section
+from berth.whatif.causes import advice_on_refusal
 from berth.whatif.explain import ExplainedPod
 from berth.whatif.outcome import NEVER_CREATED, PlannedPod, Rollout
 from berth.whatif.plan import Plan
@@ -214,9 +215,17 @@ def _failure(
     lines += long_list(([Line(f"{some(names)}: {message}")] for message, names in others.items()), 3)
     if not explained and any(message.startswith("0/") for message in others):
         lines.append(not_worked_out("To get them, select this workload with -l."))
+    elif advice := [] if rollout else _advice_on_refusals(others, pods[0].namespace):
+        lines += advice
     elif for_page and not rollout and (not explained or explained.fits):
         lines.append(Line("No fix was sought: Berth tries changes only for a pod that fits no node.", "quiet"))
     return Section(f"{pods[0].workload}: {len(unplaced):,} of {counted(len(pods), 'pod')} unplaced", lines, "bad")
+
+
+def _advice_on_refusals(messages: Iterable[str], namespace: str) -> list[Line]:
+    """Advice that only repeats a part of the message is left out."""
+    advice = ((advice_on_refusal(message, namespace), message) for message in messages)
+    return [Line(f"To admit it, {text}.") for text, message in advice if text not in message][:1]
 
 
 def _stuck(rollout: Rollout, explained: ExplainedPod | None) -> Section:
