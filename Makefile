@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo tour test test-quick browser lint test-long differential differential-versions differential-changes shadow fuzz soak reference constraints clean
+.PHONY: demo tour test test-quick compiled browser lint test-long differential differential-versions differential-changes shadow fuzz soak reference constraints clean
 
 demo: $(READY)
 	$(BIN)/berth plan -f examples/demo/cluster.yaml -f examples/demo/shop.yaml
@@ -12,12 +12,14 @@ tour: $(READY)
 	$(BIN)/python -m tests.tour
 
 # The tests start Berth hundreds of times, and PYTHONDONTWRITEBYTECODE would have it compiled each time.
-test: lint browser
+compiled: $(READY)
 	$(BIN)/python -m compileall -q src tests
+
+test: $(READY)
+	$(MAKE) --no-print-directory -j2 lint browser compiled
 	$(BIN)/pytest -q -n 4 --dist loadgroup --no-loadscope-reorder
 
-test-quick: $(READY)
-	$(BIN)/python -m compileall -q src tests
+test-quick: compiled
 	$(BIN)/pytest -q -n auto -m 'not long and not control_plane'
 
 # The page's tests need Chromium. As root on Debian, this installs it.
