@@ -1,11 +1,10 @@
 """Decides one large gang in process, and compares the scheduler's rate for gangs of 4 with its rate for plain pods.
 
-make bench-gangs                    about 3 minutes
+make bench-gangs                    about 4 minutes
 make bench-gangs ARGS=--in-process  only the decisions
 """
 
 import argparse
-import asyncio
 import statistics
 import sys
 import tempfile
@@ -13,6 +12,8 @@ import time
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
+
+import uvloop
 
 from benchmarks.harness import print_table
 from benchmarks.race import extend, race, start_berth, summary, take_turns
@@ -88,7 +89,7 @@ def main(options):
     print_table(f"One gang of {options.nodes // 5:,} on {options.nodes:,} nodes", ("gang", "processor ms"), rows)
     met = max(seconds for title, seconds in times.items() if title != "by preemption") < 1
     if not options.in_process:
-        results = asyncio.run(rates(options.nodes, options.backlog, options.runs))
+        results = uvloop.run(rates(options.nodes, options.backlog, options.runs))
         speeds = {title: [run.pods_per_second for run in runs] for title, runs in results.items()}
         costs = {title: [run.cpu_milliseconds_per_pod for run in runs] for title, runs in results.items()}
         plain, gangs = map(statistics.median, speeds.values())
@@ -106,6 +107,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--backlog", type=int, default=4000)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--in-process", action="store_true")
     sys.exit(main(parser.parse_args()))

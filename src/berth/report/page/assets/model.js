@@ -52,6 +52,7 @@ async function loadModel() {
     pod.before?.pods.push(pod);
     if (pod.after !== pod.before) pod.after?.pods.push(pod);
   }
+  for (const item of nodes.concat(workloads, pods)) item.lowerCaseKey = item.key.toLowerCase();
   Object.assign(model, data, { nodes, workloads, pods, statuses });
   model.affected = pods.filter((pod) => !UNTOUCHED.has(pod.status.text));
   model.nodeNamed = byKey(nodes);

@@ -10,7 +10,7 @@ const MOST_PODS_EXPLAINED = 3;
 function matching(items, text) {
   const [exact, starting, rest] = [[], [], []];
   for (const item of items) {
-    const key = item.key.toLowerCase();
+    const key = item.lowerCaseKey;
     if (!key.includes(text)) continue;
     const name = key.slice(key.length - item.name.length);
     (name === text || key === text ? exact : name.startsWith(text) ? starting : rest).push(item);
