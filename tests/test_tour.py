@@ -33,6 +33,7 @@ def test_the_tour_tells_the_whole_story():
     assert re.search(".*".join(map(re.escape, story)), done.stdout, re.DOTALL), done.stdout
 
 
+@pytest.mark.long
 @pytest.mark.control_plane
 def test_ctrl_c_leaves_nothing_behind():
     with subprocess.Popen(TOUR, cwd=ROOT, stdout=subprocess.PIPE, text=True) as tour:

@@ -247,6 +247,7 @@ def test_doctor_finds_every_part_well_and_then_a_role_that_was_cut(plane, api, b
     assert len([check for _, check in found if check == "permissions"]) == 8
 
 
+@pytest.mark.long
 def test_an_upgrade_replaces_what_changed_and_cleans_up_after_a_part_switched_off(plane, api, berth):
     def certificate():
         bundle = api.get("MutatingWebhookConfiguration", "berth-arch")["webhooks"][0]["clientConfig"]["caBundle"]
