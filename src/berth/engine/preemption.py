@@ -94,7 +94,8 @@ class Search:
         """Examine the slots in batches, and return how many of them kube-scheduler would have examined."""
         done = found = 0
         while done < len(self._slots):
-            batch = slice(done, done + max(wanted - found, done // 2, 1))
+            # With enough candidates, but none within its budgets, the search often goes through all the slots.
+            batch = slice(done, done + (max(wanted - found, done // 2) if found < wanted else 3 * done))
             self._examine(batch)
             done = min(batch.stop, len(self._slots))
             is_candidate = self._harm[:done, -1] > 0
