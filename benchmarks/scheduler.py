@@ -140,7 +140,7 @@ WORKLOADS = {
     "bound-volumes": Workload("a bound zonal volume each", 1, with_volumes(bound=True), 1),
     "local-volumes": Workload(
         "a free local volume each",
-        1,
+        None,  # kube-scheduler takes half a minute to finish its first pod, so a short run gives no rate.
         with_volumes(bound=False),
         0.4,
         BareClient.bind_with_volume,
@@ -226,7 +226,7 @@ if __name__ == "__main__":
     parser.add_argument("--backlog", type=int, default=15000)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--against", nargs="*", choices=(PEER, BARE), default=(PEER, BARE), help="who else runs")
-    parser.add_argument("--seconds", type=float, default=20, help=f"the length of {PEER}'s runs, and of latency runs")
+    parser.add_argument("--seconds", type=float, default=10, help=f"the length of {PEER}'s runs, and of latency runs")
     parser.add_argument("--rate", type=float, default=100, help="pods created a second, in the latency row")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the etcd data here, and use what is here")
     arguments = parser.parse_args()
