@@ -165,6 +165,16 @@ def test_attach_limits_follow_pods_claims_and_attachments():
     assert over > 20
 
 
+def test_pods_that_share_an_unbound_claim_need_one_attachment():
+    volume = local_volume("free", "n0")
+    volume["spec"]["csi"] = {"driver": "disks", "volumeHandle": "free"}
+    limits = named("CSINode", "n0", spec={"drivers": [{"name": "disks", "nodeID": "n0", "allocatable": {"count": 1}}]})
+    engine = Engine()
+    engine.load(map(typed, (node("n0"), limits, storage_class(provisioner="disks"), volume, claim("a"), claim("b"))))
+    pods = [typed(pod(f"p{number}", volumes=mounting(name))) for number, name in enumerate("aaab")]
+    assert [engine.place(user).node for user in pods] == ["n0", "n0", "n0", None]
+
+
 def test_storage_capacity_follows_its_objects():
     dice, engine, pools = random.Random(0), Engine(), {}
     driver = named("CSIDriver", "lvm", spec={"storageCapacity": True})

@@ -8,7 +8,7 @@ import numpy as np
 from berth.engine.arrays import Ints
 from berth.engine.cluster import Cluster
 from berth.engine.plugins.csi_migration import has_migrated
-from berth.engine.shape import PodRecord
+from berth.engine.shape import PodRecord, VolumeBinding
 from berth.model.meta import Object
 from berth.model.volumes import (
     CSINode,
@@ -66,7 +66,7 @@ def node_volumes(cluster: Cluster, slot: int, get: _Get) -> NodeVolumes:
         return NodeVolumes({}, {}, {}, False)
     migrated = has_migrated(csi_node, _PORTWORX)
     users = (pod for pod in cluster.pods_on(name) if pod.volumes)
-    mounted = handles_of((volume for pod in users for volume in volumes_of(pod, get)), migrated=migrated)
+    mounted = handles_of((volume for pod in users for volume in _volumes_of(pod, get, pod.bindings)), migrated=migrated)
     attached: Handles = {}
     for key in cluster.listers.by_index(VolumeAttachment, name):
         spec = get(VolumeAttachment, key).spec
@@ -164,11 +164,17 @@ def handles_of(volumes: Iterable[Volume], *, migrated: bool) -> Handles:
     return handles
 
 
-def volumes_of(pod: PodRecord, get: _Get) -> Iterator[Volume]:
+def volumes_of_new_pod(cluster: Cluster, pod: PodRecord) -> Iterator[Volume]:
+    """Yield the volumes that a pod would need. It shares any that another pod has reserved for one of its claims."""
+    others = (other for key in pod.claims() for other in cluster.reservations.get(key, {}).values())
+    return _volumes_of(pod, cluster.listers.get, (binding for other in others for binding in other.bindings))
+
+
+def _volumes_of(pod: PodRecord, get: _Get, bindings: Iterable[VolumeBinding]) -> Iterator[Volume]:
     """Yield the volumes that a pod needs attached."""
     for volume in pod.volumes:
         yield from _in_tree(volume)
-    reserved = dict(pod.bindings)
+    reserved = dict(bindings)
     for key in pod.claims():
         claim = get(PersistentVolumeClaim, key)
         if claim is None:

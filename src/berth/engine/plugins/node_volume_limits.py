@@ -9,7 +9,7 @@ import numpy as np
 from berth.engine.arrays import Mask, Slots
 from berth.engine.cluster import Cluster
 from berth.engine.plugin import Event, Finding, Plugin, Rejection, Trigger
-from berth.engine.plugins.attached_volumes import FreeAttachments, Handles, handles_of, node_volumes, volumes_of
+from berth.engine.plugins.attached_volumes import FreeAttachments, Handles, handles_of, node_volumes, volumes_of_new_pod
 from berth.engine.plugins.storage import storage_triggers
 from berth.engine.shape import HAS_VOLUMES, PodRecord
 from berth.model.node import Node
@@ -34,7 +34,7 @@ class _State(NamedTuple):
 
 class NodeVolumeLimits(Plugin):
     def pre_filter(self, cluster: Cluster, pod: PodRecord) -> _State | None:
-        volumes = list(volumes_of(pod, cluster.listers.get)) if pod.volumes else None
+        volumes = list(volumes_of_new_pod(cluster, pod)) if pod.volumes else None
         if not volumes:
             return None
         migrated = handles_of(volumes, migrated=True)
