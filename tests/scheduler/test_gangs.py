@@ -259,13 +259,13 @@ def test_no_kill_leaves_a_gang_partly_bound(scene, start, turnstile, kills):
     scene.api.create_all(racks(a=6, b=6))
     first = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "first"}, "value": 5}
     scene.api.apply(first | {"preemptionPolicy": "Never"})
-    scheduler, interrupted = start(), 0
+    scheduler = start()
     for _ in range(kills):
         turnstile.allowance = allowance = dice.choice([1, 2, 3, 4, 6, 7, 8, 9])
         pods = [each for name in "xyz" for each in gang(scene, name, 5, required=RACK)]
         scene.api.create_all(dice.sample(pods, len(pods)))
-        # Two gangs fit. A call beyond their ten binds repeats one that lost a race with a write of the pod's status.
-        wait_until(lambda n=allowance: turnstile.calls >= 10 and len(bound(scene, "")) + turnstile.calls - 10 >= n)
+        # Two gangs fit, so there are ten binds.
+        wait_until(lambda n=allowance: turnstile.held >= 10 - n and len(bound(scene, "")) == n)
         scheduler.kill()
         turnstile.denied = {each["metadata"]["name"] for each in pods}
         held, turnstile.allowance = turnstile.held, math.inf
@@ -275,7 +275,7 @@ def test_no_kill_leaves_a_gang_partly_bound(scene, start, turnstile, kills):
         rival = {"preemptionPolicy": "Never", "priorityClassName": "first"}
         scene.api.create_all(scene.document(f"rival-{index}", cpu=1, **rival) for index in range(12))
         started = {name for name in "xyz" if bound(scene, name)}
-        interrupted += any(len(bound(scene, name)) < 5 for name in started)
+        assert any(len(bound(scene, name)) < 5 for name in started)
         scheduler = start()
         wait_until_bound(scene, "", 12)
         placed = {name: Counter(node[0] for node in bound(scene, name)) for name in "xyz"}
@@ -284,5 +284,4 @@ def test_no_kill_leaves_a_gang_partly_bound(scene, start, turnstile, kills):
         }
         scene.api.delete_all("Pod")
         wait_until(lambda one=scheduler: not one.metric("scheduler_cache_size", type="pods"))
-    assert interrupted >= kills // 2
     scheduler.stop()

@@ -44,8 +44,8 @@ class Turnstile(ThreadingHTTPServer):
     def reset(self):
         """Let every bind through, those that are held included."""
         self.allowance = math.inf
-        """How many more binds pass; the rest are held."""
-        self.denied = set()
+        """How many more pods pass; the rest are held. A pod that has passed may repeat its bind after a conflict."""
+        self.passed, self.denied = set(), set()
         self.calls = self.held = self.answered = 0
         self.release()
 
@@ -58,8 +58,10 @@ class Turnstile(ThreadingHTTPServer):
         with self._lock:
             released = self._released
             self.calls += 1
-            self.allowance -= 1
-            holds = self.allowance < 0
+            if name not in self.passed and self.allowance > 0:
+                self.allowance -= 1
+                self.passed.add(name)
+            holds = name not in self.passed
             self.held += holds
         if holds:
             released.wait()
