@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo tour test test-quick compiled browser lint test-long differential differential-versions differential-changes shadow fuzz soak reference constraints clean
+.PHONY: demo tour test test-quick compiled system-packages lint test-long differential differential-versions differential-changes shadow fuzz soak reference constraints clean
 
 demo: $(READY)
 	$(BIN)/berth plan -f examples/demo/cluster.yaml -f examples/demo/shop.yaml
@@ -16,15 +16,15 @@ compiled: $(READY)
 	$(BIN)/python -m compileall -q src tests
 
 test: $(READY)
-	$(MAKE) --no-print-directory -j2 lint browser compiled
+	$(MAKE) --no-print-directory -j2 lint system-packages compiled
 	$(BIN)/pytest -q -n 4 --dist loadgroup --no-loadscope-reorder
 
 test-quick: compiled
 	$(BIN)/pytest -q -n auto -m 'not long and not control_plane'
 
-# The page's tests need Chromium. As root on Debian, this installs it.
-browser: $(READY)
-	$(BIN)/python -m tests.support.browser
+# The tests need Chromium, curl and jq. As root on Debian, this installs them.
+system-packages: $(READY)
+	$(BIN)/python -m tests.support.system_packages
 
 lint: $(READY)
 	$(BIN)/ruff check .

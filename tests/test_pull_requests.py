@@ -203,8 +203,7 @@ class GitLab(Runner):
 @pytest.fixture(scope="module")
 def runners(cluster, tmp_path_factory):
     """Both have taken a snapshot."""
-    if not (shutil.which("curl") and shutil.which("jq")):
-        pytest.skip("the jobs need curl and jq")
+    assert shutil.which("curl") and shutil.which("jq"), "the jobs need curl and jq"
     with ThreadingHTTPServer((LOOPBACK, 0), Site) as site:
         site.package = b""
         threading.Thread(target=site.serve_forever, args=(0.02,), daemon=True).start()

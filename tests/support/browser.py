@@ -1,13 +1,11 @@
-"""A headless Chromium, driven by Playwright. `python -m tests.support.browser` installs one if it can."""
+"""A headless Chromium, driven by Playwright."""
 
 import os
 import shutil
-import subprocess
-import sys
 from contextlib import contextmanager
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
-_MISSING = "The page's tests need Chromium or Chrome. Install one, or set CHROMIUM to the path of its program."
+MISSING_BROWSER = "The page's tests need Chromium or Chrome. Install one, or set CHROMIUM to the path of its program."
 _FLAGS = (
     "--disable-background-networking",
     "--disable-component-update",
@@ -32,19 +30,6 @@ def chromium():
     from playwright.sync_api import sync_playwright
 
     if not (program := find_chromium()):
-        raise FileNotFoundError(_MISSING)
+        raise FileNotFoundError(MISSING_BROWSER)
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=_FLAGS) as browser:
         yield browser
-
-
-def main():
-    """Only root on a system with apt, as in a CI container, gets a package installed."""
-    if not (find_chromium() or os.environ.get("CHROMIUM")) and shutil.which("apt-get") and os.geteuid() == 0:
-        environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-        for arguments in (["update"], ["install", "--no-install-recommends", "chromium", "fonts-dejavu-core"]):
-            subprocess.run(["apt-get", "-qq", "-y", *arguments], env=environment, stdout=subprocess.DEVNULL)
-    return 0 if find_chromium() else _MISSING
-
-
-if __name__ == "__main__":
-    sys.exit(main())
