@@ -10,11 +10,14 @@ import typer
 from berth.base.errors import InputError, located
 from berth.cli.flags import VersionFlags, duration_option, new_app, with_flags
 from berth.cli.service import LeaseFlags, ServiceFlags
+from berth.scheduler.gangs.options import GangOptions
 
 if TYPE_CHECKING:
     from berth.engine import SchedulerConfig
 
 app = new_app()
+
+_GANGS = GangOptions()
 
 
 @app.command()
@@ -54,18 +57,18 @@ def scheduler(
     seed: Annotated[int, typer.Option(help="The seed for breaking ties between equally good nodes.")] = 0,
     gang_reserve_after: Annotated[
         float, duration_option(help="How long a gang waits before it reserves resources as running pods end.")
-    ] = 60.0,
+    ] = _GANGS.reserve_after,
     gang_release_after: Annotated[
         float,
         duration_option(help="Delete the bound members of a gang that stays partly bound this long. 0s never does."),
-    ] = 0.0,
+    ] = _GANGS.release_after,
     gang_wait_for_services: Annotated[
         float,
         duration_option(help="How long a gang may reserve nodes that hold a Deployment's or StatefulSet's pods."),
-    ] = 300.0,
+    ] = _GANGS.wait_for_services,
     gang_hold_min_resources: Annotated[
         float, duration_option(help="How long a PodGroup's minResources are held for pods that do not exist yet.")
-    ] = 120.0,
+    ] = _GANGS.hold_min_resources,
     version: VersionFlags,
     service: ServiceFlags,
     lease: LeaseFlags,
@@ -89,9 +92,7 @@ def scheduler(
     lease = dataclasses.replace(lease, **{name: value for name, value in options.items() if _is_unset(command, name)})
     if lease.leader_elect:
         settings.check_lease(lease.lease_name or "", replacing=replace_kube_scheduler)
-    gangs = settings.GangOptions(
-        gang_reserve_after, gang_release_after, gang_wait_for_services, gang_hold_min_resources
-    )
+    gangs = GangOptions(gang_reserve_after, gang_release_after, gang_wait_for_services, gang_hold_min_resources)
     work = partial(schedule, config=config, seed=seed, versions=version.options(), gangs=gangs)
     service.build("scheduler", lease).serve(lambda context: context.lead(work))
 

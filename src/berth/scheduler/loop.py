@@ -30,12 +30,12 @@ from berth.scheduler.devices import Claims
 from berth.scheduler.extenders import ExtenderCycles
 from berth.scheduler.failures import Failures
 from berth.scheduler.gangs.hooks import UPKEEP_EVERY, Gangs
+from berth.scheduler.gangs.options import GangOptions
 from berth.scheduler.gangs.record import Loop
 from berth.scheduler.permissions import UNWATCHED
 from berth.scheduler.preemption import VictimDeleter
 from berth.scheduler.queue import PodQueue, QueuedPod, State
 from berth.scheduler.retries import Retries
-from berth.scheduler.settings import GangOptions
 from berth.scheduler.status import SCHEDULER_ERROR, StatusWriter
 
 _BATCH_SECONDS = 0.01

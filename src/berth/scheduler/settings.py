@@ -3,8 +3,6 @@
 A configuration that was copied from kube-scheduler must not take over kube-scheduler's pods or Lease by accident.
 """
 
-from dataclasses import dataclass
-
 from msgspec.structs import replace
 
 from berth.base.errors import InputError, located
@@ -17,18 +15,6 @@ KUBE_SCHEDULER_LEASE = "kube-scheduler"
 KUBE_SCHEDULER_LEASE_NAMESPACE = "kube-system"
 
 _HINT = "or pass --replace-kube-scheduler"
-
-
-@dataclass(frozen=True, slots=True)
-class GangOptions:
-    reserve_after: float = 60.0
-    """How many seconds a gang waits before it reserves resources."""
-    release_after: float = 0.0
-    """How many seconds a gang may stay partly bound before its bound members are deleted, or 0 for ever."""
-    wait_for_services: float = 300.0
-    """How many seconds a gang may reserve nodes on which it waits for a Deployment's or StatefulSet's pods to end."""
-    hold_min_resources: float = 120.0
-    """How many seconds a PodGroup's `minResources` are held for pods that it has yet to create."""
 
 
 def with_profiles(config: SchedulerConfig, *, replacing: bool) -> SchedulerConfig:

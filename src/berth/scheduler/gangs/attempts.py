@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from berth.engine import Among, Decision, Failure, Preemption
 from berth.model.pod import Pod
 from berth.scheduler import metrics
+from berth.scheduler.gangs.options import GangOptions
 from berth.scheduler.gangs.record import LiveGang, Loop
 from berth.scheduler.gangs.reservations import FIRST, Reservations
 from berth.scheduler.gangs.upkeep import SETTLE_TIME, Upkeep
 from berth.scheduler.queue import QueuedPod, State
-from berth.scheduler.settings import GangOptions
 from berth.simulator.gangs import GangDecision, GangState, decide_gang, gang_state, hold_min_resources, nodes_to_reserve
 
 _LEAST_PAUSE = 0.05

@@ -9,11 +9,11 @@ from berth.model.gangs import GangRef, PodGroup, gang_of
 from berth.model.pod import Pod
 from berth.scheduler import metrics
 from berth.scheduler.gangs.attempts import Attempts
+from berth.scheduler.gangs.options import GangOptions
 from berth.scheduler.gangs.record import LiveGang, Loop
 from berth.scheduler.gangs.reservations import FIRST, Reservations
 from berth.scheduler.gangs.upkeep import SETTLE_TIME, Upkeep
 from berth.scheduler.queue import QueuedPod, State
-from berth.scheduler.settings import GangOptions
 from berth.simulator.gangs import gang_state, sparing_gangs
 
 UPKEEP_EVERY = 0.25

@@ -9,10 +9,10 @@ from berth.kube.errors import ApiError
 from berth.model.pod import Pod
 from berth.runtime.gangs import succeeded_members
 from berth.scheduler import metrics
+from berth.scheduler.gangs.options import GangOptions
 from berth.scheduler.gangs.record import LiveGang, Loop
 from berth.scheduler.gangs.reservations import Reservations
 from berth.scheduler.queue import QueuedPod, State
-from berth.scheduler.settings import GangOptions
 from berth.scheduler.status import UNSCHEDULABLE, SchedulingStatus
 from berth.simulator.gangs import PLUGIN, GangState, gang_state
 from berth.simulator.gangs.min_resources import end_hold, starting_gangs, unused
