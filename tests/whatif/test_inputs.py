@@ -9,6 +9,7 @@ import yaml
 from berth.base.errors import InputError
 from berth.sandbox.binaries import program
 from berth.whatif import inputs
+from berth.whatif.cluster_options import ClusterOptions
 from tests.manifests.scenarios import Applied, names, served, thing
 from tests.support.objects import deployment, node, pod
 from tests.support.processes import free_port, run_berth
@@ -22,8 +23,8 @@ EVERY_KIND = (
 SECRET = "hunter2-hunter2"
 
 
-def load(*sources, **options):
-    return Applied(inputs.load(*sources, **options))
+def load(*sources, kubeconfig=None, **options):
+    return Applied(inputs.load(*sources, cluster=ClusterOptions(kubeconfig), **options))
 
 
 def web(replicas=2, *, password=SECRET, checksum="1", **spec):

@@ -3,6 +3,7 @@
 import pytest
 
 import berth
+from berth.whatif.cluster_options import ClusterOptions
 from berth.whatif.inputs import gather
 from berth.whatif.snapshot import snapshot_lines
 from tests.support.api import crd
@@ -28,7 +29,7 @@ def growth(*sources, **options):
 
 def test_the_cluster_and_its_snapshot_give_the_same_groups(plane, tmp_path):
     manifest, snapshot = write(tmp_path / "web.json", web(5)), tmp_path / "snapshot.json"
-    inventory, *_ = gather((), kubeconfig=plane.kubeconfig)
+    inventory, *_ = gather((), cluster=ClusterOptions(plane.kubeconfig))
     snapshot.write_bytes(b"".join(snapshot_lines(inventory, cluster="test", taken_at="2026-01-01T00:00:00Z")))
     want = {"general": 1, "apps": 2}
     assert growth(manifest, kubeconfig=plane.kubeconfig) == growth(snapshot, manifest, offline=True) == want

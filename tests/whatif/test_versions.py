@@ -6,6 +6,7 @@ import pytest
 
 import berth
 from berth.manifests.scheduler_config import read_scheduler_config
+from berth.whatif.cluster_options import ClusterOptions
 from berth.whatif.inputs import gather
 from berth.whatif.snapshot import snapshot_lines
 from tests.engine.engines import arguments, config
@@ -38,7 +39,7 @@ def test_a_snapshot_records_the_servers_version_and_passes_it_on(plane, api, tmp
     api.create(node("a"))
     sources = []
     for name in ("first.json", "second.json"):
-        inventory = gather(sources, kubeconfig=plane.kubeconfig)[0]
+        inventory = gather(sources, cluster=ClusterOptions(plane.kubeconfig))[0]
         sources = [tmp_path / name]
         sources[0].write_bytes(b"".join(snapshot_lines(inventory, cluster="test", taken_at="")))
     assert json.loads(sources[0].read_text())["kubernetesVersion"].startswith("v1.34.")

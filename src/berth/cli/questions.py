@@ -151,6 +151,7 @@ def simulating(
     from berth.manifests.scheduler_config import read_config_file
     from berth.model.selector_syntax import parse_selector
     from berth.nodegroups.instance_types import read_instance_types
+    from berth.whatif.cluster_options import ClusterOptions
     from berth.whatif.inputs import load
     from berth.whatif.newer import with_config
     from berth.whatif.real_pods import PodOptions
@@ -170,9 +171,7 @@ def simulating(
         scenario = load(
             flags.filename or (),
             namespace=flags.namespace,
-            kubeconfig=flags.cluster.kubeconfig,
-            context=flags.cluster.context,
-            identity=flags.impersonation.identity(),
+            cluster=ClusterOptions(flags.cluster.kubeconfig, flags.cluster.context, flags.impersonation.identity()),
             offline=flags.offline,
             may_grow=bool(groups or types),
             delete=flags.delete or (),

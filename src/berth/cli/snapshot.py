@@ -45,6 +45,7 @@ def snapshot(
     from berth.manifests.oversights import why_pods_are_missing
     from berth.model.node import Node
     from berth.model.pod import Pod
+    from berth.whatif.cluster_options import ClusterOptions
     from berth.whatif.inputs import gather
     from berth.whatif.snapshot import snapshot_lines
 
@@ -53,7 +54,7 @@ def snapshot(
             f"-o names a file, and a snapshot is always JSON; for a file called {output}, write ./{output}"
         )
     inventory, sources, _ = gather(
-        filename or (), kubeconfig=cluster.kubeconfig, context=cluster.context, identity=impersonation.identity()
+        filename or (), cluster=ClusterOptions(cluster.kubeconfig, cluster.context, impersonation.identity())
     )
     read = ", ".join(sources)
     taken_at = min((header.taken_at for header in inventory.snapshots.values()), default="") or timestamp()

@@ -1,7 +1,6 @@
 """Lists what a plan needs from a live cluster. It never writes."""
 
 import asyncio
-import os
 import time
 from contextlib import suppress
 
@@ -10,7 +9,7 @@ from berth.base.errors import BerthError, InputError
 from berth.base.progress import Progress
 from berth.kube.client import Client
 from berth.kube.errors import ApiError, Forbidden, NotFound
-from berth.kube.kubeconfig import Connection, NoCluster, find_cluster
+from berth.kube.kubeconfig import Connection, NoCluster
 from berth.kube.resources import raw, resource_of
 from berth.kube.version import server_version
 from berth.manifests.autoscaler_status import STATUS_NAME
@@ -20,28 +19,23 @@ from berth.model.codec import encode
 from berth.model.configuration import ConfigMap
 from berth.model.diagnostics import Code
 from berth.model.gangs import POD_GROUP_KINDS, POD_GROUP_VERSIONS, PodGroup
-from berth.model.identity import Identity
 from berth.model.meta import Object
 from berth.model.node import Node
 from berth.model.node_autoscalers import ClusterAutoscalerStatus, NodeClaim, NodePool
+from berth.whatif.cluster_options import ClusterOptions
 
 
 def read_cluster(
-    inventory: Inventory,
-    namespace: str | None,
-    kubeconfig: str | os.PathLike[str] | None,
-    context: str | None,
-    identity: Identity | None,
-    progress: Progress | None,
+    inventory: Inventory, namespace: str | None, cluster: ClusterOptions, progress: Progress | None
 ) -> Connection | None:
     """Add the cluster's objects to the inventory. Kinds that RBAC forbids listing go in its `unreadable`.
 
     If the files have Nodes, and no cluster was asked for or can be read, those are the cluster: return None.
     """
     new_nodes = inventory.node_file
-    is_optional = inventory.has_nodes and not (kubeconfig or context or identity)
+    is_optional = inventory.has_nodes and not cluster.is_chosen
     try:
-        connection = find_cluster(kubeconfig, context, identity=identity)
+        connection = cluster.find()
         run_blocking(_read(inventory, connection, namespace or connection.namespace, progress))
     except NoCluster as error:
         if is_optional:

@@ -1,7 +1,6 @@
 """Asks the API server what admission does to each manifest's pods, by a create that stores nothing."""
 
 import asyncio
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +14,7 @@ from berth.controlplane.state import owner_of
 from berth.controlplane.webhooks import DryRun
 from berth.kube.client import Client
 from berth.kube.errors import ApiError
-from berth.kube.kubeconfig import Connection, find_cluster
+from berth.kube.kubeconfig import Connection
 from berth.manifests import overlay
 from berth.manifests.decoding import plain
 from berth.manifests.inventory import Inventory, Manifest
@@ -23,10 +22,10 @@ from berth.manifests.scenario import Scenario
 from berth.model.codec import convert
 from berth.model.configuration import ServiceAccount
 from berth.model.diagnostics import Code
-from berth.model.identity import Identity
 from berth.model.pod import Pod, PodTemplate
 from berth.model.policy import Namespace
 from berth.model.workloads import CronJob, StatefulSet, Workload, WorkloadRef
+from berth.whatif.cluster_options import ClusterOptions
 
 _AT_ONCE = 8
 _SURE_REFUSALS = ("violates PodSecurity", "denied the request", "denied request")
@@ -40,17 +39,11 @@ class _Request:
     is_new: bool
 
 
-def ask_api_server(
-    scenario: Scenario,
-    inventory: Inventory,
-    kubeconfig: str | os.PathLike[str] | None,
-    context: str | None,
-    identity: Identity | None,
-) -> Scenario:
+def ask_api_server(scenario: Scenario, inventory: Inventory, cluster: ClusterOptions) -> Scenario:
     """Return the scenario with the server's answers. A pod that it cannot judge yet is left to the running pods."""
     if inventory.snapshots or not inventory.complete:
         raise InputError("it needs a live cluster, but the files hold the cluster's Nodes", field="--server-dry-run")
-    connection = find_cluster(kubeconfig, context, identity=identity)
+    connection = cluster.find()
     manifests = {
         WorkloadRef.of(manifest.obj): manifest
         for manifest in (*overlay.distinct(inventory, scenario.namespace, []), *scenario.stand_ins)

@@ -16,25 +16,24 @@ from berth.manifests.inventory import Inventory
 from berth.manifests.redaction import KEY_VARIABLE, Redactor
 from berth.manifests.scenario import Scenario
 from berth.model.diagnostics import Code, Diagnostic
-from berth.model.identity import Identity
 from berth.model.node import Node
 from berth.model.pod import Pod
 from berth.model.timestamps import time_or
 from berth.model.versions import VersionOptions
+from berth.whatif.cluster_options import ClusterOptions
 from berth.whatif.real_pods import PodOptions, with_real_pods
 
 Source = str | os.PathLike[str]
 
 _USUAL_MAX_AGE = 7 * 24 * 3600
+_DEFAULT_CLUSTER = ClusterOptions()
 
 
 def load(
     sources: Source | Iterable[Source] = (),
     *,
     namespace: str | None = None,
-    kubeconfig: Source | None = None,
-    context: str | None = None,
-    identity: Identity | None = None,
+    cluster: ClusterOptions = _DEFAULT_CLUSTER,
     offline: bool = False,
     may_grow: bool = False,
     delete: Iterable[str] = (),
@@ -54,9 +53,7 @@ def load(
         inventory, read, default_namespace = gather(
             sources,
             namespace=namespace,
-            kubeconfig=kubeconfig,
-            context=context,
-            identity=identity,
+            cluster=cluster,
             offline=offline,
             may_grow=may_grow,
             kustomize=kustomize,
@@ -71,16 +68,14 @@ def load(
             versions=versions,
             is_namespace_given=bool(namespace),
         )
-        return with_real_pods(scenario, inventory, pods or PodOptions(), kubeconfig, context, identity)
+        return with_real_pods(scenario, inventory, pods or PodOptions(), cluster)
 
 
 def gather(
     sources: Source | Iterable[Source],
     *,
     namespace: str | None = None,
-    kubeconfig: Source | None = None,
-    context: str | None = None,
-    identity: Identity | None = None,
+    cluster: ClusterOptions = _DEFAULT_CLUSTER,
     offline: bool = False,
     may_grow: bool = False,
     kustomize: Source | Iterable[Source] = (),
@@ -93,14 +88,14 @@ def gather(
         read = read_files(inventory, _names(sources), progress) + read_kustomizations(inventory, _names(kustomize))
         settle(inventory, all_are_changes=not inventory.has_nodes and not offline)
         if _is_a_cluster(inventory) or (offline and (inventory.has_nodes or may_grow)):
-            if identity:
+            if cluster.identity:
                 raise InputError("it needs a live cluster, but the answer would come from the files", field="--as")
             return inventory, read, namespace or "default"
         if offline:
             raise InputError("the files hold no Node, and --offline forbids reading the cluster; add a dump with -f")
         from berth.whatif.cluster import read_cluster
 
-        connection = read_cluster(inventory, namespace, kubeconfig, context, identity, progress)
+        connection = read_cluster(inventory, namespace, cluster, progress)
     if connection is None:
         return inventory, read, namespace or "default"
     return inventory, [*read, str(connection)], namespace or connection.namespace

@@ -9,7 +9,7 @@ from berth.manifests.autoscaling import with_autoscalers
 from berth.manifests.custom_workloads import CustomWorkloads
 from berth.manifests.inventory import Inventory
 from berth.manifests.scenario import Scenario
-from berth.model.identity import Identity
+from berth.whatif.cluster_options import ClusterOptions
 
 Source = str | os.PathLike[str]
 
@@ -27,14 +27,7 @@ class PodOptions:
             raise InputError(f"must be min or max, not {self.replicas!r}", field="--replicas")
 
 
-def with_real_pods(
-    base: Scenario,
-    inventory: Inventory,
-    options: PodOptions,
-    kubeconfig: Source | None,
-    context: str | None,
-    identity: Identity | None,
-) -> Scenario:
+def with_real_pods(base: Scenario, inventory: Inventory, options: PodOptions, cluster: ClusterOptions) -> Scenario:
     custom = CustomWorkloads(inventory, base, read_table(options.kinds))
 
     def scaled(*, at_most: bool) -> Scenario:
@@ -46,5 +39,5 @@ def with_real_pods(
     if options.server_dry_run:
         from berth.whatif.dry_run import ask_api_server
 
-        scenario = ask_api_server(scenario, inventory, kubeconfig, context, identity)
+        scenario = ask_api_server(scenario, inventory, cluster)
     return scenario

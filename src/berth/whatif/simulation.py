@@ -29,6 +29,7 @@ from berth.nodegroups.groups import NodeGroups
 from berth.nodegroups.instance_types import InstanceType, read_instance_types
 from berth.simulator import DaemonSets, Simulator
 from berth.whatif import inputs
+from berth.whatif.cluster_options import ClusterOptions
 from berth.whatif.doubts import about_subject, has_profile
 from berth.whatif.inputs import Source
 from berth.whatif.locations import failed_object, located
@@ -275,9 +276,7 @@ def load(
     scenario = inputs.load(
         sources,
         namespace=namespace,
-        kubeconfig=kubeconfig,
-        context=context,
-        identity=Identity.of(as_user, as_group, as_uid),
+        cluster=ClusterOptions(kubeconfig, context, Identity.of(as_user, as_group, as_uid)),
         offline=offline,
         may_grow=bool(groups or types),
         delete=delete,
