@@ -6,6 +6,8 @@ import pytest
 
 import berth
 from berth.simulator.cluster import RunOptions, SimulatedCluster
+from berth.whatif.outage import Outage
+from berth.whatif.plan import carried_out
 from tests.manifests.scenarios import claim_template, thing, workload
 from tests.support.objects import anti_affinity, deployment, job, node, pod, term
 from tests.whatif.questions import disruption_budget, priority_class, rolling, running, served, simulate
@@ -382,6 +384,30 @@ def test_in_an_outage_a_deployment_recovers_and_a_statefulset_does_not():
     plan = berth.plan(simulate(A, B, *running("web", "a"), *owned(stateful(1), "a")), lose=["kubernetes.io/hostname=a"])
     assert {planned.name: planned.node for planned in plan.pods} == {"web-1-0": "b", "db-0": None}
     assert "stays Terminating" in plan.stuck[0].message
+
+
+@pytest.mark.parametrize("applied_limit", [0, 6])
+def test_a_job_that_an_outage_has_failed_stays_so_when_it_is_applied(applied_limit):
+    cluster = A, B, *owned(job("train", 2, job_spec={"backoffLimit": 0}), "ab")
+    manifest = job("train", 2, job_spec={"backoffLimit": applied_limit})
+    check(berth.plan(simulate(*cluster, manifest), lose=["kubernetes.io/hostname=a"]), "backoffLimit of 0")
+
+
+@pytest.mark.parametrize(("applied_limit", "want"), [(1, "backoffLimit of 1"), (2, None)])
+def test_a_job_fails_if_its_backoff_limit_is_set_below_its_failures(applied_limit, want):
+    live, *pods = owned(job("train", 2), "ab")
+    manifest = job("train", 2, job_spec={"backoffLimit": applied_limit})
+    check(berth.plan(simulate(A, B, live | {"status": {"failed": 2}}, *pods, manifest)), want)
+
+
+def test_a_job_that_backs_off_may_lose_the_last_room_to_a_statefulset():
+    cluster = served(node("a", cpu=2)), served(node("b", cpu=1))
+    simulation = simulate(*cluster, *owned(stateful(1, cpu=1), "a", cpu=1), *owned(job("train", cpu=1), "a", cpu=1))
+    drained, left_out = {"a": simulation.engine.node("a")}, set()
+    for seed in range(16):
+        with carried_out(simulation, drained, {}, Outage.of((), (), ()), seed) as run:
+            left_out |= {workload.name for workload in run.outcome.stuck}
+    assert left_out == {"db", "train"}
 
 
 @pytest.mark.parametrize("out_of_service", [{"drain": ["b"]}, {"lose": ["kubernetes.io/hostname=b"]}])

@@ -149,6 +149,18 @@ def test_the_manifests_are_carried_out_before_anything_is_lost():
     assert (too_large.verdict, [stuck.object.name for stuck in too_large.stuck]) == ("does-not-fit", ["new"])
 
 
+def test_a_jobs_pod_that_the_manifests_preempt_still_counts_as_failed_in_an_outage():
+    worker = served(pod("j-0", labels={"app": "j"}, nodeName="a1", cpu=3), ("Job", "j"), phase="Running")
+    cluster = [*ZONES, served(job("j", cpu=3, job_spec={"backoffLimit": 1})), worker, served(priority_class("high", 9))]
+    urgent = deployment("urgent", cpu=3, priorityClassName="high", nodeSelector={HOSTNAME: "a1"})
+
+    def harms(*manifests):
+        scenarios = berth.resilience(simulate(*cluster, *manifests), by="node").scenarios
+        return [loss.recovered for one in scenarios for loss in one.workloads if loss.workload.name == "j"]
+
+    assert (harms(), harms(urgent)) == ([1], [0])
+
+
 def test_a_quota_counts_the_pods_of_the_manifests():
     quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q", "namespace": "default"}}
     quota = served(quota | {"spec": {"hard": {"count/pods": "2"}}}, used={"count/pods": "1"})

@@ -49,9 +49,9 @@ class ControlPlane:
         self.api = ApiServer(
             self.store, unknown=model.unknown_kinds, admission_steps=model.admission_steps, features=model.features
         )
-        self.controllers = ControllerManager(self.api, seed)
         self.pace = Pace(seed) if seed % 2 else None
         """With an odd seed, this varies how long things take. Otherwise, all that can happen at once does."""
+        self.controllers = ControllerManager(self.api, seed, self.pace)
         self.kubelets = Kubelets(self.api, self.pace)
         self.applied: dict[WorkloadRef, Object] = {}
         """The workloads and pods that the change has applied."""
@@ -65,6 +65,16 @@ class ControlPlane:
         self._bound_to: dict[str, dict[str, None]] = {}
         self.api.watchers.append(self._changed)
         self.api.disruption_watchers.append(self._disrupted)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether more happens as time passes."""
+        return self.kubelets.is_busy or self.controllers.is_busy
+
+    def step(self) -> None:
+        """Let time pass."""
+        self.kubelets.step()
+        self.controllers.step()
 
     def send(self, steps: Iterable[Apply | Delete]) -> None:
         """Send requests to the API server, and note those that it refuses. A workload's controller acts at once."""

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from berth.controlplane.admission import RefusedPod
 from berth.controlplane.apiserver import ApiServer, Cause, PodSource
 from berth.controlplane.changes import Apply, Delete
+from berth.controlplane.pace import Pace
 from berth.controlplane.state import WORKLOAD_KINDS, deployment_by_name, has_custom_owner, owner_of
 from berth.controlplane.workloads.base import Controller, PodSet, chance
 from berth.controlplane.workloads.daemon_set import DaemonSetController
@@ -32,12 +33,20 @@ from berth.model.workloads import (
     WorkloadRef,
 )
 
+_BACKOFF_ENDS_ONE_IN = 3
+"""The chance that a Job's backoff ends at a step. A real one starts at 10 s, about the time a pod takes to stop."""
+
 
 class ControllerManager:
-    def __init__(self, api: ApiServer, seed: int = 0) -> None:
-        """A `seed` other than 0 varies the choices that the real controllers leave to chance."""
+    def __init__(self, api: ApiServer, seed: int = 0, pace: Pace | None = None) -> None:
+        """A `seed` other than 0 varies the choices that the real controllers leave to chance.
+
+        With `pace`, a Job waits for some steps before it replaces a pod that has failed.
+        """
         self._api = api
         self._seed = seed
+        self._pace = pace
+        self._backing_off: dict[JobController, None] = {}
         self._controllers: dict[WorkloadRef, Controller] = {}
         self._pod_sets: dict[WorkloadRef, PodSet] = {}
         self._parents: dict[WorkloadRef, WorkloadRef] = {}
@@ -85,6 +94,17 @@ class ControllerManager:
                     controller.sync()
                     if controller.must_retry:
                         self._refused.setdefault(name.namespace, {})[name] = None
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._backing_off or self._dirty)
+
+    def step(self) -> None:
+        """Let time pass, so that some Jobs' backoffs end."""
+        for job in [job for job in self._backing_off if self._pace and not self._pace.below(_BACKOFF_ENDS_ONE_IN)]:
+            del self._backing_off[job]
+            job.is_backing_off = False
+            self._dirty[job.name] = None
 
     def node_changed(self, node: Node) -> None:
         for daemon_set in list(self._api.store.all(DaemonSet)):
@@ -134,10 +154,18 @@ class ControllerManager:
         if isinstance(obj, DaemonSet):
             return DaemonSetController(api, obj, pods, seed, applied=step is not None, revision=revision)
         if isinstance(obj, Job):
-            return JobController(api, obj, pods, seed, is_new=bool(revision))
+            return self._start_job(name, obj, previous, is_new=bool(revision))
         if isinstance(obj, ReplicaSet | ReplicationController) or (obj is None and name.kind == "ReplicaSet"):
             return ReplicaSetController(api, name, pods, seed, obj, is_new=bool(revision))
         return UnknownController(api, name, pods, seed)
+
+    def _start_job(self, name: WorkloadRef, obj: Job, previous: Job | None, *, is_new: bool) -> Controller:
+        job = self._controllers.get(name) if previous else None
+        if not isinstance(job, JobController):
+            job = JobController(self._api, obj, self._pod_set(name), self._seed, is_new=is_new)
+        if previous:
+            job.update(obj)
+        return job
 
     def _start_deployment(self, name: WorkloadRef, obj: Deployment, previous: Any, revision: str) -> Controller:
         def control(replica_set: ReplicaSet) -> ReplicaSetController:
@@ -193,6 +221,9 @@ class ControllerManager:
         controller = self.controller_of(pod)
         if isinstance(controller, JobController | UnknownController):
             controller.pod_disrupted(pod)
+        if self._pace and isinstance(controller, JobController):
+            controller.is_backing_off = True
+            self._backing_off[controller] = None
 
     def _changed(self, old: Object | None, new: Object | None) -> None:
         obj = new or old

@@ -141,7 +141,7 @@ class SimulatedCluster:
     def settle(self) -> None:
         """Take turns until nothing changes."""
         plane, version = self.plane, -1
-        while version != plane.api.version or plane.kubelets.is_busy or self._options.scale_up(self):
+        while version != plane.api.version or plane.is_busy or self._options.scale_up(self):
             self._rounds += 1
             if self._rounds > self._options.max_rounds:
                 self.stopped = True
@@ -181,7 +181,7 @@ class SimulatedCluster:
         self.drain.evict()
         self.plane.controllers.sync()
         self.schedule()
-        self.plane.kubelets.step()
+        self.plane.step()
 
     def _still_out_of_service(self, step: Apply | Delete) -> Apply | Delete:
         """A manifest that edits a cordoned or lost node does not bring it back."""

@@ -4,10 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import count, islice
 
+from msgspec.structs import replace
+
 from berth.controlplane.admission import RefusedPod
 from berth.controlplane.apiserver import ApiServer, PodSource
 from berth.controlplane.controllers import COMPLETION_INDEX, initial_parallelism, job_replicas
 from berth.controlplane.workloads.base import Controller, PodSet, Progress, Wait, pod_of, whole_number
+from berth.model.meta import Condition, Object
 from berth.model.pod import Pod, is_ready
 from berth.model.workloads import Job, WorkloadRef
 
@@ -26,6 +29,14 @@ class JobController(Controller):
         self._failures_by_index: Counter[str] = Counter()
         self.failure: Wait | None = None
         """Why the whole Job has failed, if it has."""
+        self.is_backing_off = False
+        """Whether it waits, after a pod has failed, before it creates another."""
+
+    def update(self, obj: Job) -> None:
+        """Take on an edit of the Job. The failures so far still count, and a Job that has failed stays so."""
+        self.obj, self._wanted = obj, _pods_wanted(obj)
+        if not self.failure and (limit := self._exceeded_limit()) is not None:
+            self.failure = Wait(f"more of its pods have failed than its backoffLimit of {limit}, so the Job fails")
 
     def pod_disrupted(self, pod: Pod) -> None:
         """Count an evicted or preempted pod as failed, unless the Job's podFailurePolicy says otherwise."""
@@ -38,12 +49,9 @@ class JobController(Controller):
         index = pod.metadata.labels.get(COMPLETION_INDEX, "")
         self._failures_by_index[index] += 1
         per_index = spec.backoff_limit_per_index
-        limit = (
-            spec.backoff_limit if spec.backoff_limit is not None or per_index is not None else _DEFAULT_BACKOFF_LIMIT
-        )
         if action in ("FailJob", "FailIndex"):
             self.failure = Wait(f"the Job fails, because its podFailurePolicy has {action} for an evicted pod")
-        elif limit is not None and self._failures > limit:
+        elif (limit := self._exceeded_limit()) is not None:
             reason = f"an evicted pod counts as failed, which exceeds the Job's backoffLimit of {limit}"
             self.failure = Wait(f"{reason}, so the Job fails and all its pods are stopped", advice=_IGNORE_DISRUPTIONS)
         elif per_index is not None and self._failures_by_index[index] > per_index:
@@ -58,6 +66,8 @@ class JobController(Controller):
         )
         for pod in excess:
             self.api.delete_pod(pod)
+        if self.is_backing_off:
+            return
         taken = len(self.pods.active) + (len(self.pods.terminating) if self._waits_for_termination() else 0)
         for made in islice(self.next_pods(), max(wanted - taken, 0)):
             if not self.create(made):
@@ -82,6 +92,18 @@ class JobController(Controller):
             if str(index) not in busy and not any(index in indexes for indexes in completed):
                 attempts = (next(job_replicas(self.obj, admission, index, attempt)) for attempt in count())
                 yield next(made for made in attempts if self.api.store.get(Pod, pod_of(made).key) is None)
+
+    def records(self) -> Iterator[Object]:
+        status = self.obj.status
+        conditions = (*status.conditions, Condition("Failed", "True")) if self.failure else status.conditions
+        yield replace(self.obj, status=replace(status, failed=self._failures, conditions=conditions))
+
+    def _exceeded_limit(self) -> int | None:
+        """Return the Job's backoffLimit, if more pods than that have failed."""
+        limit = self.obj.spec.backoff_limit
+        if limit is None and self.obj.spec.backoff_limit_per_index is None:
+            limit = _DEFAULT_BACKOFF_LIMIT
+        return limit if limit is not None and self._failures > limit else None
 
     def _waits_for_termination(self) -> bool:
         spec = self.obj.spec
