@@ -53,7 +53,10 @@ def node_edit(draft):
     dice = draft.dice
     workload, manifest = dice.choice(draft.workloads), document("Node", draft.node_name())
     if dice.chance(0.7):
-        manifest["spec"] = {"taints": [{"key": DEDICATED, "effect": dice.pick("NoExecute", "NoExecute", "NoSchedule")}]}
+        effect = dice.pick("NoExecute", "NoExecute", "NoSchedule")
+        if manifest["metadata"]["name"] in draft.nodes_named_by_deployments():
+            effect = "NoSchedule"
+        manifest["spec"] = {"taints": [{"key": DEDICATED, "effect": effect}]}
     else:
         manifest["metadata"]["labels"] = {POOL: dice.pick("x", "y")}
     draft.applies(manifest)

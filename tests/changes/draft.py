@@ -49,10 +49,13 @@ class Draft:
     def node_name(self):
         return self.dice.choice(self.nodes)["metadata"]["name"]
 
-    def node_to_lose(self):
-        """A ReplicaSet that names a lost node makes pods for it for ever, so the cluster would never come to rest."""
+    def nodes_named_by_deployments(self):
+        """If such a node evicts its pods, the ReplicaSet makes more for ever, and the cluster never comes to rest."""
         everything = (*self.change.cluster, *self.change.manifests)
-        named = {spec_of(document).get("nodeName") for document in everything if document["kind"] == "Deployment"}
+        return {spec_of(document).get("nodeName") for document in everything if document["kind"] == "Deployment"}
+
+    def node_to_lose(self):
+        named = self.nodes_named_by_deployments()
         return self.dice.choice([name for node in self.nodes if (name := node["metadata"]["name"]) not in named])
 
     def running(self, *kinds):

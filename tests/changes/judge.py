@@ -59,6 +59,13 @@ def victim_was_a_tie(real):
     )
 
 
+def lost_node_evicted_a_new_pod(real):
+    """Whether a pod was bound to an unreachable node and then evicted. Berth reports that pod, and goes no further."""
+    down = {node["metadata"]["name"] for node in real.after if node["kind"] == "Node" and is_down(node)}
+    earlier = {document["metadata"]["uid"] for document in real.before}
+    return any(pod["spec"].get("nodeName") in down and pod["metadata"]["uid"] not in earlier for pod in real.disrupted)
+
+
 class _EndState:
     def __init__(self, real):
         self.objects = defaultdict(list)
