@@ -4,12 +4,14 @@ import pytest
 
 import berth
 from tests.cli.test_completion import offered
+from tests.manifests.scenarios import workload
+from tests.release.in_the_release import rules_to_plan
 from tests.release.test_json import berth as run
 from tests.support.faults import WEBHOOK, denying_webhook
-from tests.support.objects import deployment, node, pod
+from tests.support.objects import deployment, job, node, pod
 from tests.support.waiting import wait_until
 
-CONTROLLERS = ("deployment", "replicaset")
+CONTROLLERS = ("deployment", "replicaset", "statefulset", "daemonset", "job")
 
 
 @pytest.fixture(scope="module")
@@ -42,3 +44,18 @@ def test_a_deployment_that_a_webhook_denies_is_in_the_triage(api, kubeconfig, na
         wait_until(lambda: any(found["status"].get("conditions") for found in api.list("ReplicaSet", namespace)))
         [row] = berth.explain(berth.load(kubeconfig=kubeconfig, namespace=namespace)).triage
     assert (row.pods, row.cause) == (3, f"refused by webhook {WEBHOOK}")
+
+
+def test_other_kinds_denials_are_read_from_their_events_if_those_may_be_listed(api, kubeconfig, namespace):
+    kinds = "StatefulSet", "DaemonSet"
+    with denying_webhook(api, namespace):
+        api.create_all(workload(kind, kind.lower(), namespace=namespace) for kind in kinds)
+        api.create(job("job", namespace=namespace))
+        failed = {"namespace": namespace, "fields": "reason=FailedCreate"}
+        wait_until(lambda: len({event["involvedObject"]["kind"] for event in api.list("Event", **failed)}) == 3)
+        result = berth.explain(berth.load(kubeconfig=kubeconfig, namespace=namespace))
+        limited = api.service_account_kubeconfig("no-events", rules_to_plan())
+        assert berth.explain(berth.load(kubeconfig=limited, namespace=namespace)).pods == ()
+    [row] = result.triage
+    assert (result.verdict, row.cause) == ("does-not-fit", f"refused by webhook {WEBHOOK}")
+    assert {name.kind for name in row.workloads} == {*kinds, "Job"}

@@ -1,3 +1,6 @@
+import json
+import time
+
 import pytest
 
 import berth
@@ -71,6 +74,30 @@ def test_only_a_workload_that_wants_pods_is_refused_and_any_number_is_counted():
     agents = deployment("agents", namespace="billing", cpu=1) | {"kind": "DaemonSet"}
     result = berth.explain(simulate(*nodes(), quota, served(agents), *live("billing", "typo", replicas=10**9, cpu=1)))
     assert rows(result) == [(10**9 + 3, "exceeded quota billing/compute (requests.cpu)", ["typo", "agents"])]
+
+
+@pytest.mark.parametrize(
+    ("age", "status", "options", "is_listed"),
+    [
+        (HOUR, {}, {}, True),
+        (5, {}, {}, False),
+        (HOUR, {"failed": 1}, {}, False),
+        (HOUR, {}, {"selector": "app=other"}, False),
+    ],
+    ids=["old", "just created", "backing off", "not selected"],
+)
+def test_a_workload_with_no_pod_for_no_known_reason_has_a_row(tmp_path, age, status, options, is_listed):
+    silent = served(job("silent", 2), **status)
+    silent["metadata"]["creationTimestamp"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(2 * HOUR - age))
+    items = [served(node("a")), served(pod("other", labels={"app": "other"}, nodeName="a")), silent]
+    header = {"apiVersion": "kube-berth.io/v1", "kind": "Snapshot", "complete": True, "takenAt": "1970-01-01T02:00:00Z"}
+    (tmp_path / "saved.json").write_text(json.dumps(header | {"items": items}))
+    simulation = berth.load(tmp_path / "saved.json", **options)
+    found = berth.explain(simulation).triage
+    for names in ((), ("job/silent",))[: 1 if options else 2]:
+        assert berth.explain(simulation, *names).verdict == ("unknown" if is_listed else "fits")
+    want = 2, "its controller has created no pod", HOUR, "see `kubectl describe job -n default silent`"
+    assert [(row.pods, row.cause, row.waiting_seconds, row.fix) for row in found] == [want] * is_listed
 
 
 def test_pods_that_fit_are_pending_for_other_causes_and_those_that_need_no_help_are_last():

@@ -113,6 +113,11 @@ class Inventory:
         return bool(self._node_files)
 
     @property
+    def is_live(self) -> bool:
+        """Whether the cluster was read from its API server."""
+        return self.complete and not self.snapshots
+
+    @property
     def recorded_version(self) -> str:
         """The API server's version according to the snapshots that were read, or an empty string."""
         return next(

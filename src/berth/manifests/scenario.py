@@ -1,6 +1,6 @@
 """What the inputs say: a cluster as it stands, and the change that the manifests make to it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -15,7 +15,7 @@ from berth.formats.helm_sources import TemplateStart
 from berth.manifests.records import Manifest
 from berth.manifests.scheduler_config import UnknownSetting
 from berth.model.diagnostics import Diagnostic
-from berth.model.meta import Object
+from berth.model.meta import Condition, Object
 from berth.model.node import Node
 from berth.model.pod import Pod
 from berth.model.timestamps import time_or
@@ -71,6 +71,8 @@ class Scenario:
     """The workloads of the change that an autoscaler may give more replicas than are planned."""
     at_maximum: "Callable[[], Scenario] | None" = None
     """Returns the same change with those at their maximum."""
+    failed_creates: Callable[[Iterable[str]], Mapping[str, Condition]] | None = None
+    """For a live cluster, reads why the workloads of some namespaces could not create pods, by the workload's UID."""
 
     def with_steps(self, steps: Sequence[Apply | Delete]) -> "Scenario":
         """Return the scenario with more requests, which are sent with the release and after its own."""

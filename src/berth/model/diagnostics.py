@@ -99,6 +99,7 @@ class Code(StrEnum):
     MISSING_CLAIMS = "missing-claims", Effect.DOUBTS_CAPACITY
     MISSING_NAMESPACE = "missing-namespace", Effect.WARNING
     MISSING_WORKLOAD = "missing-workload", Effect.DOUBTS_PASS
+    NOT_CREATED = "not-created", Effect.DOUBTS_PASS
     FORBIDDEN_KIND = "forbidden-kind", Effect.DOUBTS_CAPACITY
     KIND_NOT_READ = "kind-not-read", Effect.NOTE
 

@@ -9,7 +9,8 @@ from berth.report.blocks import Document, Lazy, Line, Report, Section, Table, To
 from berth.report.findings import finding_lines, last_line, refused_line, result_fields, stuck_documents, stuck_sections
 from berth.report.reasons import failure_lines, fix_document, pod_fields
 from berth.report.triage import cause_document, triage_table
-from berth.whatif.explain import ExplainedPod, Explanation
+from berth.whatif.explain import Explanation
+from berth.whatif.explainer import ExplainedPod
 
 _CASES_SHOWN = 10
 _BEST_NODES_SHOWN = 3

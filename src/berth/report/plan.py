@@ -13,7 +13,7 @@ from berth.report.reasons import failure_lines, fix_document, not_worked_out, po
 from berth.report.triage import triage_table
 from berth.report.upgrade import upgrade_document, upgrade_section
 from berth.whatif.causes import advice_on_refusal
-from berth.whatif.explain import ExplainedPod
+from berth.whatif.explainer import ExplainedPod
 from berth.whatif.outcome import NEVER_CREATED, PlannedPod, Rollout
 from berth.whatif.plan import Plan
 from berth.whatif.triage import unplaced_by_cause

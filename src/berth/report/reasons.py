@@ -10,7 +10,7 @@ from berth.engine import NodeVerdict
 from berth.engine.plugin import Finding
 from berth.report.blocks import Document, Line
 from berth.whatif.causes import advice_on_refusal, cause_of_refusal
-from berth.whatif.explain import ExplainedPod
+from berth.whatif.explainer import ExplainedPod
 from berth.whatif.outcome import PlannedPod
 
 _GROUPS_SHOWN = 6

@@ -17,7 +17,7 @@ from berth.model.pod import Pod
 from berth.model.volumes import PersistentVolumeClaim
 from berth.model.workloads import WorkloadRef
 from berth.simulator.gangs import refusal
-from berth.whatif.explain import ExplainedPod, Explainer
+from berth.whatif.explainer import ExplainedPod, Explainer
 from berth.whatif.gangs import about_search_limit, never_complete
 from berth.whatif.refused import Refusals
 from berth.whatif.simulation import Simulation

@@ -29,24 +29,27 @@ class Case:
     """How many more refused pods it stands for."""
 
 
-def named_cases(simulation: Simulation, targets: Sequence[WorkloadRef]) -> tuple[list[Case], Set[str]]:
+def named_cases(
+    simulation: Simulation, refusals: Refusals, targets: Sequence[WorkloadRef]
+) -> tuple[list[Case], Set[str]]:
     """Return the pods of the targets, and the keys of the subject, which is all of them."""
-    refusals = Refusals(simulation)
     found = {case.pod.key: case for target in targets for case in _cases(simulation, refusals, target)}
     return list(found.values()), found.keys()
 
 
-def waiting_cases(simulation: Simulation, scope: Scope) -> tuple[list[Case], Set[str]]:
-    """Return every pod that has no node or is refused, and the keys of the subject.
-
-    With manifests, their pods are the subject, unless a selector or a kind asks about others too.
-    """
+def waiting_cases(simulation: Simulation, refusals: Refusals, scope: Scope) -> tuple[list[Case], Set[str]]:
+    """Return every pod that has no node or is refused, and the keys of the subject."""
     cases = [Case(pod) for pod in simulation.unplaced]
     cases += [Case(refusal.pod, refusal.reason) for refusal in simulation.desired.refused]
-    if simulation.scenario.applied and not (scope.selector or scope.kind):
+    if is_about_manifests(simulation, scope):
         return cases, simulation.subject()
-    cases += [case for shortfall in Refusals(simulation).everywhere() for case in _refused(shortfall)]
+    cases += [case for shortfall in refusals.everywhere() for case in _refused(shortfall)]
     return cases, {case.pod.key for case in cases}
+
+
+def is_about_manifests(simulation: Simulation, scope: Scope) -> bool:
+    """With manifests, their pods are the subject, unless a selector or a kind asks about others too."""
+    return bool(simulation.scenario.applied) and not (scope.selector or scope.kind)
 
 
 def _refused(shortfall: Shortfall | None) -> Iterator[Case]:

@@ -41,7 +41,7 @@ class _Request:
 
 def ask_api_server(scenario: Scenario, inventory: Inventory, cluster: ClusterOptions) -> Scenario:
     """Return the scenario with the server's answers. A pod that it cannot judge yet is left to the running pods."""
-    if inventory.snapshots or not inventory.complete:
+    if not inventory.is_live:
         raise InputError("it needs a live cluster, but the files hold the cluster's Nodes", field="--server-dry-run")
     connection = cluster.find()
     manifests = {

@@ -5,6 +5,8 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 
 from berth.base.errors import InputError
 from berth.base.progress import Progress
@@ -68,6 +70,10 @@ def load(
             versions=versions,
             is_namespace_given=bool(namespace),
         )
+        if inventory.is_live:
+            from berth.whatif.failed_creates import read_failed_creates
+
+            scenario = replace(scenario, failed_creates=partial(read_failed_creates, cluster))
         return with_real_pods(scenario, inventory, pods or PodOptions(), cluster)
 
 

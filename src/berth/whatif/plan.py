@@ -19,7 +19,7 @@ from berth.simulator.pool_upgrade import PoolUpgrade, Replacement
 from berth.whatif.consequences import consequences
 from berth.whatif.control_plane_loss import control_plane_lost
 from berth.whatif.doubts import about_subject
-from berth.whatif.explain import ExplainedPod, Explainer
+from berth.whatif.explainer import ExplainedPod, Explainer
 from berth.whatif.losses import LossMeter, WorkloadLoss
 from berth.whatif.maximum import at_maximum
 from berth.whatif.new_pool import NewPool

@@ -11,10 +11,11 @@ from berth.model.pod import Pod
 from berth.model.timestamps import time_or
 from berth.model.workloads import WorkloadRef
 from berth.whatif.causes import OLD_POD_STAYS, advice_on_refusal, cause_in_message, cause_of_refusal, cause_on_nodes
+from berth.whatif.refused import Unexplained
 from berth.whatif.simulation import Simulation
 
 if TYPE_CHECKING:
-    from berth.whatif.explain import ExplainedPod
+    from berth.whatif.explainer import ExplainedPod
     from berth.whatif.plan import Plan
 
 _NODE_CHECKS = 20_000
@@ -114,6 +115,10 @@ class Triager:
         cause = cause_of_refusal(reason, pod.namespace) or f"not created: {cause_in_message(reason, pod.namespace)}"
         workload = self._simulation.scenario.workload_of(pod)
         return Waiting(workload, cause, lambda: advice_on_refusal(reason, pod.namespace), reason, self._age(since))
+
+    def not_created(self, workload: Unexplained) -> Waiting:
+        cause, look = "its controller has created no pod", f"see `{workload.describe}`"
+        return Waiting(workload.name, cause, lambda: look, None, self._age(workload.since), pods=workload.pods)
 
     def starting(self, pod: Pod) -> Waiting:
         """Return the cause of a pod that has a node, but is still Pending."""

@@ -8,7 +8,7 @@ from berth.base.text import some
 from berth.manifests.scenario import Scenario
 from berth.model.pod import Pod
 from berth.model.workloads import WorkloadRef
-from berth.whatif.explain import ExplainedPod
+from berth.whatif.explainer import ExplainedPod
 from berth.whatif.outcome import PlannedPod
 from berth.whatif.pending import is_starting
 from berth.whatif.simulation import Simulation
