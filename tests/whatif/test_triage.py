@@ -94,8 +94,8 @@ def test_a_workload_with_no_pod_for_no_known_reason_has_a_row(tmp_path, age, sta
     (tmp_path / "saved.json").write_text(json.dumps(header | {"items": items}))
     simulation = berth.load(tmp_path / "saved.json", **options)
     found = berth.explain(simulation).triage
-    for names in ((), ("job/silent",))[: 1 if options else 2]:
-        assert berth.explain(simulation, *names).verdict == ("unknown" if is_listed else "fits")
+    named = [] if options else [berth.explain(simulation, "job/silent"), berth.capacity(simulation, "job/silent")]
+    assert {result.verdict for result in (berth.explain(simulation), *named)} == {"unknown" if is_listed else "fits"}
     want = 2, "its controller has created no pod", HOUR, "see `kubectl describe job -n default silent`"
     assert [(row.pods, row.cause, row.waiting_seconds, row.fix) for row in found] == [want] * is_listed
 

@@ -95,9 +95,8 @@ class Capacity(Answer):
 def capacity(simulation: Simulation, *names: str, limit: int = 100_000) -> Capacity:
     """Count how many more replicas of each named workload fit, up to `limit`.
 
-       With no names, count each workload in the manifests, and each live one that the simulation selects.
-    Each is counted alone, after all other pending pods have been
-       scheduled.
+    With no names, count each workload in the manifests, and each live one that the simulation selects. Each is counted
+    alone, after all other pending pods have been scheduled.
     """
     if limit < 1:
         raise InputError("must be at least 1", field="limit")
@@ -113,7 +112,8 @@ def capacity(simulation: Simulation, *names: str, limit: int = 100_000) -> Capac
     stuck = () if named else (*scenario.refused, *simulation.desired.plane.refused_objects)
     samples: dict[WorkloadRef, Pod] = {}
     failures: list[tuple[Pod, Failure]] = []
-    found = tuple(_headroom(simulation, target, limit, samples, failures) for target in dict.fromkeys(targets))
+    refusals = Refusals(simulation)
+    found = tuple(_headroom(simulation, refusals, name, limit, samples, failures) for name in dict.fromkeys(targets))
     # No filter hides a manifest that does not fit.
     found = tuple(headroom for headroom in found if headroom.workload in selected or not headroom.enough)
     if not found:
@@ -121,6 +121,7 @@ def capacity(simulation: Simulation, *names: str, limit: int = 100_000) -> Capac
     short = {headroom.workload: _shortfall(headroom) for headroom in found if not headroom.enough}
     diagnostics = simulation.about(samples.values(), (pod for name, pod in samples.items() if name in short))
     diagnostics += about_search_limit(scenario, failures)
+    diagnostics += (workload.finding() for workload in refusals.unexplained({one.workload for one in found}))
     judgement = simulation.judge(diagnostics, (*stuck, *short.values()), needs_nodes=True)
     usage, sources = simulation.usage(), tuple(scenario.sources)
     return Capacity(
@@ -145,6 +146,7 @@ def _shortfall(headroom: Headroom) -> Stuck:
 
 def _headroom(
     simulation: Simulation,
+    refusals: Refusals,
     target: WorkloadRef,
     limit: int,
     samples: dict[WorkloadRef, Pod],
@@ -153,7 +155,7 @@ def _headroom(
     engine, api = simulation.engine, simulation.desired.plane.api
     own = {pod.key: pod for pod in simulation.pods_of(target) if not pod.finished and not pod.terminating}
     waiting = [Replica(pod) for pod in simulation.unplaced if pod.key in own]
-    shortfall = None if target in simulation.scenario.applied else Refusals(simulation).of(target)
+    shortfall = None if target in simulation.scenario.applied else refusals.of(target)
     refused = len(shortfall.pods) + shortfall.unlisted if shortfall else len(simulation.refused_of(target))
     runs_out, next_pod = None, None
 
