@@ -77,10 +77,13 @@ def scheduler(start):
 
 
 class TestOneScheduler:
-    def test_of_two_interleaved_gangs_with_room_for_one_one_is_whole(self, scene, see):
+    def test_of_two_interleaved_gangs_with_room_for_one_one_is_whole(self, scene, see, scheduler):
         see(*racks(a=4, b=2))
-        for pair in zip(*(gang(scene, name, 4, required=RACK) for name in "xy"), strict=True):
-            scene.api.create_all(pair, workers=1)
+        *pairs, last = zip(*(gang(scene, name, 4, required=RACK) for name in "xy"), strict=True)
+        scene.api.create_all(itertools.chain(*pairs), workers=1)
+        # A member of y that was still in the active queue when both gangs became complete would be tried before x.
+        wait_until(lambda: scheduler.metric("scheduler_pending_pods", queue="unschedulable") == 6)
+        scene.api.create_all(last, workers=1)
         assert wait_until_bound(scene, "x", 4) == ["a0", "a1", "a2", "a3"]
         why = "2 of 4 fit; rack-b has room for 2 and rack-a for 0."
         for index in range(4):
@@ -261,6 +264,7 @@ def test_no_kill_leaves_a_gang_partly_bound(scene, start, turnstile, kills):
     scene.api.apply(first | {"preemptionPolicy": "Never"})
     scheduler = start()
     for _ in range(kills):
+        turnstile.reset()  # Pods of the same names passed it in the last round.
         turnstile.allowance = allowance = dice.choice([1, 2, 3, 4, 6, 7, 8, 9])
         pods = [each for name in "xyz" for each in gang(scene, name, 5, required=RACK)]
         scene.api.create_all(dice.sample(pods, len(pods)))
@@ -282,6 +286,8 @@ def test_no_kill_leaves_a_gang_partly_bound(scene, start, turnstile, kills):
         assert {name: list(nodes.values()) for name, nodes in placed.items() if nodes} == {
             name: [5] for name in started
         }
+        # Pending pods go first. One that got a node now could reach the turnstile in the next round.
+        scene.api.request("DELETE", scene.api.path("Pod", namespace=scene.namespace), fieldSelector="spec.nodeName=")
         scene.api.delete_all("Pod")
         wait_until(lambda one=scheduler: not one.metric("scheduler_cache_size", type="pods"))
     scheduler.stop()
