@@ -180,6 +180,17 @@ def test_it_is_asked_again_about_a_node_that_came_while_it_answered(scene, see, 
     assert (scene.node_of("managed"), asked_about(extender)) == ("b", ["managed", "managed"])
 
 
+def test_a_gang_is_tried_again_on_a_node_that_came_while_it_answered(scene, see, extender, slow):
+    go = slow("/widget/filter")
+    see(node("a", cpu=1))
+    scene.api.create_all(members("g", 2, namespace=scene.namespace, schedulerName="berth", cpu=1, resources=WIDGET))
+    wait_until(lambda: asked_about(extender))
+    see(node("b", cpu=1))
+    go.set()
+    # After a minute, the gang would be tried again in any case, to reserve nodes.
+    wait_until(lambda: set(scene.api.placements().values()) == {"a", "b"}, timeout=45)
+
+
 def test_a_pod_that_is_deleted_while_it_answers_takes_no_room(scene, see, extender, slow):
     go = slow("/widget/filter")
     see(node("a", cpu=1))

@@ -50,10 +50,11 @@ class ExtenderCycles:
     def __init__(self, context: Context, live: LiveCluster, extenders: Extenders) -> None:
         self.busy: set[Extender] = set()
         """The extenders that are considering a pod. As with kube-scheduler, each is asked about one pod at a time."""
+        self.changes = 0
+        """How often the cluster has changed. It shows whether an answer may be out of date."""
         self._client = context.client
         self._live = live
         self._extenders = extenders
-        self._changes = 0
         wants_nodes = not all(extender.node_cache_capable for extender in live.engine.config.extenders)
         self._nodes = context.informer(raw(Node), transform=_with_encoded_json) if wants_nodes else None
         if live.engine.config.extenders:
@@ -72,10 +73,10 @@ class ExtenderCycles:
         """Choose a node for a pod. `prefer` narrows the preemption candidates that the extenders have left."""
         pod_json = await self._pod_json(pod)
         for _ in range(_ROUNDS):
-            changes = self._changes
+            changes = self.changes
             answers = await self._ask(pod, pod_json)
             if decision := await self._conclude(pod, pod_json, answers, prefer):
-                return Outcome(decision, self._changes != changes)
+                return Outcome(decision, self.changes != changes)
         cycle, _ = self._cycle(pod, answers)
         return Outcome(cycle.choose(answers.scores) if cycle.fits else cycle.fail(preempt=False), missed_changes=True)
 
@@ -92,7 +93,7 @@ class ExtenderCycles:
         return bytes(packed["json"]) if packed else _encoded(asked[name])  # The two watches are not in step.
 
     def _count_change(self, _old: object, _new: object, change: Change | None) -> None:
-        self._changes += change is not None
+        self.changes += change is not None
 
     async def _ask(self, pod: Pod, pod_json: bytes) -> _Answers:
         engine = self._live.engine

@@ -45,7 +45,7 @@ class Attempts:
 
     async def _ask_extenders(self, gang: LiveGang, entry: QueuedPod, pods: list[Pod], started: float) -> None:
         """Decide among the nodes that the extenders accept for every kind of member."""
-        loop, engine = self._loop, self._engine
+        loop, engine, changes = self._loop, self._engine, self._loop.extenders.changes
         try:
             kinds = {engine.shape(pod): pod for pod in pods}
             among = set.intersection(*[await loop.extenders.accepted_nodes(pod) for pod in kinds.values()])
@@ -55,6 +55,8 @@ class Attempts:
                 others = gang.waiting() if gang_state(engine, gang.ref, [entry.pod]).missing else []
                 if all(engine.shape(member.pod) in kinds for member in others if loop.extenders.needed_by(member.pod)):
                     self._decide(gang, [entry, *others], among, started)
+                    if loop.extenders.changes != changes:  # They were not asked about a node that came meanwhile.
+                        loop.retries.retry_soon(entry.pod.key)
                     return
                 loop.queue.retry(entry)
         except Exception as error:
