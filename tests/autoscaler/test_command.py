@@ -184,22 +184,20 @@ def test_escalators_flags_role_lease_and_metrics(api, autoscaler, moto):
             and re.search(r"\nescalator_run_count ([2-9]|[0-9]{2})", process.get("/metrics")[1])
         )
     )
-    served = process.get("/metrics")[1]
     lease = api.get("Lease", "escalator-leader-elect", "kube-system")["spec"]
     assert (lease["holderIdentity"], lease["leaseDurationSeconds"]) == ("escalator-0", 30)
     missing = {line["msg"]: line["missing"] for line in map(json.loads, process.log.splitlines()) if "missing" in line}
     assert "daemonsets.apps" in missing["Scaling by utilisation alone"]
     assert "create pods/eviction" in missing["Permissions are missing"]
-    for sample in (
-        "pods 5",
-        "cpu_request 5000",
-        "scale_lock 1",
-        "scale_delta 2",
-        "unhealthy_nodes 1",
-        "pods_evicted 0",
-    ):
-        name, value = sample.split()
-        assert f'escalator_node_group_{name}{{node_group="batch"}} {value}.0\n' in served
+    samples = {"pods": 5, "cpu_request": 5000, "scale_lock": 1, "scale_delta": 2, "unhealthy_nodes": 1}
+    samples["pods_evicted"] = 0
+    lines = {f'escalator_node_group_{name}{{node_group="batch"}} {value}.0' for name, value in samples.items()}
+
+    def are_served():
+        assert not lines.difference(process.get("/metrics")[1].splitlines())
+        return True
+
+    wait_until(are_served)  # The cloud has the new target before the autoscaler has its answer.
 
 
 def test_dry_mode_writes_nothing_at_all(api, plane, autoscaler, moto):

@@ -267,7 +267,8 @@ def test_every_part_ran_as_the_release_and_then_as_this_checkout(before):
     assert ran == set(itertools.product(PARTS, (RELEASE, "next")))
     (old,) = (one for one in before.host.containers if (one.component, one.tag) == ("scheduler", RELEASE))
     (new,) = before.host.running("scheduler")
-    assert ["Chose the rules" in one.process.log for one in (old, new)] == [False, True], "the release never says so"
+    new.process.wait_for_log("Chose the rules")  # It says so once it has the Lease.
+    assert "Chose the rules" not in old.process.log, "the release never says so"
 
 
 @pytest.mark.parametrize("part", LEASES)

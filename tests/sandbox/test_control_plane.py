@@ -83,7 +83,7 @@ def is_running(pid):
 
 @pytest.mark.control_plane
 def test_children_and_files_go_when_their_owner_is_killed(processes):
-    owner = processes.command(sys.executable, "-c", OWNER).wait_for_log("started")
+    owner = processes.command(sys.executable, "-c", OWNER).wait_for_log("started\n")
     pid, folder = json.loads(owner.log.removesuffix("started\n"))
     assert is_running(pid)
     owner.kill()

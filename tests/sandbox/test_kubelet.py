@@ -82,7 +82,7 @@ def test_a_pod_that_overfills_its_node_is_rejected(api, namespace):
     for name in ("first", "second"):
         api.create(pod(name, namespace=namespace, nodeName="tight", cpu="1500m"))
     wait_until(lambda: api.get("Pod", "second", namespace)["status"].get("reason") == "OutOfcpu")
-    assert api.get("Pod", "first", namespace)["status"]["phase"] == "Running"
+    wait_until(lambda: api.get("Pod", "first", namespace)["status"]["phase"] == "Running")
 
 
 def test_a_disk_is_held_until_its_pod_stops_which_needs_its_node_to_be_up(api, namespace):

@@ -138,6 +138,13 @@ def test_each_fix_gets_the_pod_scheduled(real, case):
         wait_until(lambda: real.rolled_out("web"))
 
 
+def rejection_of_a_new_pod(api):
+    """Shows the nodes as the scheduler sees them now. A cordon does not make it try an older pod again."""
+    api.delete("Pod", "canary")
+    api.create(pod("canary", cpu=99))
+    return wait_until(lambda: rejection(api.get("Pod", "canary")))
+
+
 def apply_fix(api, probe, fix):
     if fix.uncordon:
         api.patch("Node", fix.uncordon, {"spec": {"unschedulable": False}})
@@ -148,9 +155,7 @@ def apply_fix(api, probe, fix):
         name = fix.move.split("/")[1]
         home = api.placements()[name]
         api.patch("Node", home, {"spec": {"unschedulable": True}})
-        # The scheduler has seen the cordon once it turns a pod away for it.
-        api.create(pod("canary", cpu=99, nodeSelector={"kubernetes.io/hostname": home}))
-        wait_until(lambda: "2 node(s) were unschedulable" in (rejection(api.get("Pod", "canary")) or ""))
+        wait_until(lambda: "2 node(s) were unschedulable" in rejection_of_a_new_pod(api), "the cordon to be seen")
         api.delete("Pod", name)
         wait_until(lambda: sum(map(bool, api.placements(labels="app=web").values())) == 2, "the replacement pod")
         api.patch("Node", home, {"spec": {"unschedulable": False}})

@@ -44,14 +44,14 @@ def test_it_disagrees_with_a_scheduler_that_is_configured_otherwise(plane, api, 
         "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration,"
         " profiles: [{schedulerName: lax}, {schedulerName: strict}]}"
     )
-    shadow = start_shadow(plane, api, processes, "--scheduler-config", config)
     api.create(node("a", taints=[TAINT]))
+    shadow = start_shadow(plane, api, processes, "--scheduler-config", config)
     api.create(pod("intruder", schedulerName="lax"))
     wait_until(lambda: api.placements()["intruder"])
     api.create(pod("refused", schedulerName="strict", tolerations=[TAINT]))
     wait_until(lambda: counts(shadow)["disagree"] == 2)
-    assert "scheduler='bound it to a' berth='does not fit a: does not tolerate the taint dedicated" in shadow.log
-    assert "node affinity" in shadow.log and "berth='fits a'" in shadow.log
+    shadow.wait_for_log("scheduler='bound it to a' berth='does not fit a: does not tolerate the taint dedicated")
+    shadow.wait_for_log("node affinity").wait_for_log("berth='fits a'")
 
 
 def test_pending_pods_get_advice_once_and_again_when_it_changes(plane, api, processes, namespace):
