@@ -45,6 +45,7 @@ def test_bash(typed, want):
         ("plan --drain w", "worker-a worker-b worker-c"),
         ("explain -n s", "shop"),
         ("explain -n data deploy/", "deploy/etl deploy/kafka deploy/reports"),
+        ("explain dat", "data/etl data/kafka data/reports"),
         ("capacity deploy c", "cache checkout"),
     ],
 )

@@ -129,3 +129,19 @@ def test_a_snapshot_with_a_key_can_be_compared_only_with_that_key(tmp_path, monk
             rolls("a")
     monkeypatch.setenv("BERTH_SNAPSHOT_KEY", "right")
     assert [rolls("a"), rolls("b")] == [False, True]
+
+
+def test_a_workload_is_deleted_by_the_name_that_berth_prints_unless_two_have_it():
+    cluster = N1, *running("old", ["n1"], cpu=3), deployment("new", cpu=3)
+    assert berth.plan(simulate(*cluster, delete=["default/old"])).fits
+    with pytest.raises(berth.InputError, match="write Deployment/default/old or Job/default/old"):
+        simulate(*cluster, served(job("old")), delete=["default/old"])
+
+
+def test_a_broken_link_to_a_manifest_is_an_error(tmp_path):
+    write(tmp_path / "cluster.json", N1, deployment("web"))
+    (tmp_path / "notes.txt").symlink_to("gone")
+    assert berth.plan(berth.load(tmp_path, offline=True)).fits
+    (tmp_path / "more.yaml").symlink_to("gone")
+    with pytest.raises(berth.InputError, match=r"more\.yaml: no such file"):
+        berth.load(tmp_path, offline=True)

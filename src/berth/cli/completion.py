@@ -52,6 +52,8 @@ def _workloads(flags: _Flags, words: Sequence[str], incomplete: str) -> Iterable
         elif slash:
             yield ref.key
         else:
+            if incomplete and ref.kind != "Pod" and ref.namespace.startswith(incomplete):
+                yield ref.key
             yield f"{_SHORT_KINDS[ref.kind]}/{ref.name}" if ref.kind in _SHORT_KINDS else ref.name
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from berth.base.errors import InputError
-from berth.controlplane.state import ClusterState
+from berth.controlplane.state import WORKLOAD_KINDS, ClusterState
 from berth.manifests.dry_run import settle
 from berth.manifests.files import read_files
 from berth.manifests.hooks import is_hook
@@ -13,6 +13,7 @@ from berth.manifests.inventory import Inventory
 from berth.manifests.kinds import KINDS
 from berth.model.meta import Object
 from berth.model.node import Node
+from berth.model.pod import Pod
 from berth.model.workloads import WorkloadRef, kind_named
 
 _SHORT_NAMES = {
@@ -31,7 +32,8 @@ _SHORT_NAMES = {
 
 @dataclass(frozen=True, slots=True)
 class Deletion:
-    kind: type[Object]
+    kind: type[Object] | None
+    """None for `NAMESPACE/NAME`, which is how Berth prints a workload."""
     namespace: str
     name: str
     is_named: bool
@@ -39,7 +41,7 @@ class Deletion:
 
 
 def read_deletions(texts: Iterable[str]) -> list[Deletion]:
-    """Each text is a file or a folder of manifests, `KIND/NAME` or `KIND/NAMESPACE/NAME`."""
+    """Each text is a file or a folder of manifests, `KIND/NAME`, `KIND/NAMESPACE/NAME` or `NAMESPACE/NAME`."""
     return [
         deletion
         for text in map(str, texts)
@@ -58,15 +60,32 @@ def _in_files(path: str) -> Iterator[Deletion]:
 
 
 def _named(text: str) -> Deletion:
-    word, _, key = text.replace(" ", "/", 1).partition("/")
-    word = word.lower().partition(".")[0]
+    first, _, key = text.replace(" ", "/", 1).partition("/")
+    word = first.lower().partition(".")[0]
     word = (kind_named(word) or _SHORT_NAMES.get(word, word)).lower()
     kind = next((kind for kind in KINDS if word in (kind.__name__.lower(), kind.PLURAL)), None)
-    if kind is None or not key:
-        problem = f"{text!r} is neither a file nor KIND/NAME, such as deploy/web, of a kind that affects placement"
-        raise InputError(problem, field="--delete")
     namespace, _, name = key.rpartition("/")
-    return Deletion(kind, namespace, name, is_named=True)
+    if not key or (kind is None and namespace):
+        raise _not_understood(text)
+    return Deletion(kind, namespace if kind else first, name, is_named=True)
+
+
+def _kind_of(deletion: Deletion, state: ClusterState) -> type[Object]:
+    if deletion.kind:
+        return deletion.kind
+    key = f"{deletion.namespace}/{deletion.name}"
+    kinds = [kind for kind in (*WORKLOAD_KINDS.values(), Pod) if key in state.of(kind)]
+    if not kinds:
+        raise _not_understood(key)
+    if len(kinds) > 1:
+        choices = " or ".join(f"{kind.__name__}/{key}" for kind in kinds)
+        raise InputError(f"several objects have that name; write {choices}", field="--delete")
+    return kinds[0]
+
+
+def _not_understood(text: str) -> InputError:
+    problem = f"{text!r} is neither a file nor KIND/NAME, such as deploy/web, of a kind that affects placement"
+    return InputError(problem, field="--delete")
 
 
 def deleted_objects(
@@ -75,11 +94,10 @@ def deleted_objects(
     """Return the live objects to delete. One that is in a file, and among the `applied` manifests too, stays."""
     found = {}
     for deletion in deletions:
-        name = WorkloadRef(
-            deletion.kind.__name__, (deletion.namespace or namespace) * deletion.kind.NAMESPACED, deletion.name
-        )
-        live = state.of(deletion.kind).get(name.key)
-        if deletion.kind is Node:
+        kind = _kind_of(deletion, state)
+        name = WorkloadRef(kind.__name__, (deletion.namespace or namespace) if kind.NAMESPACED else "", deletion.name)
+        live = state.of(kind).get(name.key)
+        if kind is Node:
             raise InputError(f"to take {name} away, use --drain or --lose", field="--delete")
         if live is None and deletion.is_named:
             raise InputError(f"there is no {name}", field="--delete")
