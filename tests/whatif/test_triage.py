@@ -1,15 +1,19 @@
 import json
 import time
+from functools import partial
 
 import pytest
 
 import berth
+from berth.report.triage import triage_table
 from berth.whatif.causes import cause_in_message
 from berth.whatif.inputs import gather
 from berth.whatif.snapshot import snapshot_lines
+from tests.manifests.scenarios import claim_template, thing, workload
+from tests.simulator.test_changes import DEAD, A, owned, quota
 from tests.support.objects import deployment, job, node, pod
 from tests.whatif.on_call import GPU, forty_pending, live, namespace, nodes, refused
-from tests.whatif.questions import served, simulate, write
+from tests.whatif.questions import priority_class, served, simulate, write
 
 HOUR = 3600
 
@@ -69,10 +73,10 @@ def test_only_a_workload_that_wants_pods_is_refused_and_any_number_is_counted():
     ended = served(job("ended", namespace="billing", cpu=1), conditions=[{"type": "Failed", "status": "True"}])
     suspended = served(job("held", namespace="billing", cpu=1, job_spec={"suspend": True}))
     stale = live("tools", "mended", ["worker-a"], failure="an old denial")
-    quota, *_ = refused()
-    assert berth.explain(simulate(*nodes(), quota, ended, suspended, *stale)).triage == ()
+    full, *_ = refused()
+    assert berth.explain(simulate(*nodes(), full, ended, suspended, *stale)).triage == ()
     agents = deployment("agents", namespace="billing", cpu=1) | {"kind": "DaemonSet"}
-    result = berth.explain(simulate(*nodes(), quota, served(agents), *live("billing", "typo", replicas=10**9, cpu=1)))
+    result = berth.explain(simulate(*nodes(), full, served(agents), *live("billing", "typo", replicas=10**9, cpu=1)))
     assert rows(result) == [(10**9 + 3, "exceeded quota billing/compute (requests.cpu)", ["typo", "agents"])]
 
 
@@ -98,6 +102,89 @@ def test_a_workload_with_no_pod_for_no_known_reason_has_a_row(tmp_path, age, sta
     assert {result.verdict for result in (berth.explain(simulation), *named)} == {"unknown" if is_listed else "fits"}
     want = 2, "its controller has created no pod", HOUR, "see `kubectl describe job -n default silent`"
     assert [(row.pods, row.cause, row.waiting_seconds, row.fix) for row in found] == [want] * is_listed
+
+
+def limited(*documents, **hard):
+    return [A, quota(**hard), served(pod("other", nodeName="a")), *map(served, documents)]
+
+
+def on_a_dead_node(owner):
+    live, old = owned(owner, ["dead"])
+    old["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+    return [A, DEAD, live, old]
+
+
+CLAIMS = {"volumeClaimTemplates": [claim_template()]}
+CANNOT_CREATE = {
+    "a StatefulSet's claim": (
+        limited(workload("StatefulSet", "db", 2, fields=CLAIMS), persistentvolumeclaims="0"),
+        (2, "exceeded quota default/team (persistentvolumeclaims)", "raise persistentvolumeclaims"),
+    ),
+    "a Deployment's ReplicaSet": (
+        limited(deployment("db", 2), **{"count/replicasets.apps": "0"}),
+        (2, "exceeded quota default/team (count/replicasets.apps)", "raise count/replicasets.apps"),
+    ),
+    "a PriorityClass": (
+        [*limited(deployment("db", 2, priorityClassName="gone")), served(priority_class("other", 1))],
+        (2, "no PriorityClass gone", "create the PriorityClass gone"),
+    ),
+    "a StatefulSet's old pod": (
+        on_a_dead_node(workload("StatefulSet", "db")),
+        (1, "not created: the StatefulSet's old pod stays Terminating", "once its machine is sure to be off"),
+    ),
+    "a Job's old pod": (
+        on_a_dead_node(job("db", job_spec={"podReplacementPolicy": "Failed"})),
+        (1, "not created: its podReplacementPolicy is Failed", "once its machine is sure to be off"),
+    ),
+}
+
+
+@pytest.mark.parametrize(("cluster", "want"), CANNOT_CREATE.values(), ids=list(CANNOT_CREATE))
+def test_whatever_keeps_a_controller_from_creating_a_pod_fails_explain_and_capacity(cluster, want):
+    simulation, (pods, cause, fix) = simulate(*cluster), want
+    [row], [headroom] = berth.explain(simulation).triage, berth.capacity(simulation, "default/db").workloads
+    assert (row.pods, row.cause[: len(cause)], row.fix[: len(fix)]) == want
+    assert berth.explain(simulation, "default/db").verdict == "does-not-fit"
+    assert (headroom.wanted, headroom.enough) == (pods, False)
+
+
+def test_the_quota_that_refuses_an_ephemeral_claim_is_named():
+    volumes = [{"name": "v", "ephemeral": {"volumeClaimTemplate": {"spec": claim_template()["spec"]}}}]
+    [row] = berth.explain(simulate(*limited(pod("p", volumes=volumes), persistentvolumeclaims="0"))).triage
+    assert row.fix.startswith("Its claim p-v cannot be created: exceeded quota: team")
+
+
+def test_capacity_counts_the_pods_that_an_ordered_statefulset_has_yet_to_create():
+    cluster = served(node("a", cpu=2)), *owned(workload("StatefulSet", "db", 3, cpu=1), ["a"], unready=[0], cpu=1)
+    [headroom] = berth.capacity(simulate(*cluster), "sts/db").workloads
+    assert (headroom.running, headroom.wanted, headroom.more, headroom.enough) == (1, 2, 1, False)
+
+
+@pytest.mark.parametrize("change", [{"drain": ["worker-a"]}, {}], ids=["drained", "scaled"])
+def test_a_plan_doubts_the_new_pods_of_a_workload_that_is_denied_today(change):
+    cluster = [*nodes(), *live("tools", "wiki", ["worker-a"], replicas=2, failure="a policy denied request: no")]
+    manifests = [] if change else [deployment("wiki", 3, namespace="tools")]
+    result = berth.plan(simulate(*cluster, *manifests), **change)
+    assert (result.verdict, [it.code for it in result.findings if it.level == "unknown"]) == (
+        "unknown",
+        ["not-created"],
+    )
+
+
+def test_a_reported_refusal_that_the_model_explains_is_no_doubt_once_the_change_ends_it():
+    cluster = [*limited(pods="1"), *live("default", "web", replicas=1, failure="exceeded quota: team")]
+    larger = thing("ResourceQuota", "team", spec={"hard": {"pods": "9"}})
+    assert berth.plan(simulate(*cluster, larger, deployment("web"))).verdict == "fits"
+
+
+@pytest.mark.parametrize(
+    "ask", [berth.explain, berth.plan, partial(berth.plan, drain=["a"]), partial(berth.plan, lose=["a"])]
+)
+@pytest.mark.parametrize("header", [{"complete": True, "unreadable": ["Pod"]}, {}], ids=["forbidden", "not dumped"])
+def test_a_question_about_the_clusters_pods_is_unknown_if_those_were_not_read(tmp_path, header, ask):
+    kind = {"apiVersion": "kube-berth.io/v1", "kind": "Snapshot"} if header else {"apiVersion": "v1", "kind": "List"}
+    (tmp_path / "nodes.json").write_text(json.dumps(kind | header | {"items": [A]}))
+    assert ask(berth.load(tmp_path / "nodes.json")).verdict == "unknown"
 
 
 def test_pods_that_fit_are_pending_for_other_causes_and_those_that_need_no_help_are_last():
@@ -218,3 +305,9 @@ def test_consolidate_removes_only_the_selected_nodes_and_may_use_the_others():
     assert sorted(berth.consolidate(simulate(*cluster, selector="pool=a")).remove) == ["a1", "a2"]
     with pytest.raises(berth.InputError, match="no node matches"):
         berth.consolidate(simulate(*cluster, selector="pool=c"))
+
+
+def test_two_workloads_of_one_name_are_printed_with_their_kinds():
+    cluster = limited(deployment("db"), workload("StatefulSet", "db"), job("other"), pods="1")
+    [row] = triage_table(berth.explain(simulate(*cluster)).triage).rows
+    assert "Deployment default/db, default/other, StatefulSet default/db" in row

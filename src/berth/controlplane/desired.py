@@ -10,6 +10,7 @@ from berth.controlplane.changes import Delete, Phase
 from berth.controlplane.control_plane import ClusterModel, ControlPlane, in_order
 from berth.controlplane.controllers import Replica, next_job, unused_name
 from berth.controlplane.workloads.base import PodSet, copies, pod_of
+from berth.controlplane.workloads.daemon_set import DaemonSetController
 from berth.controlplane.workloads.job import JobController
 from berth.model.meta import Object
 from berth.model.pod import Pod
@@ -73,17 +74,33 @@ class DesiredState:
         changed = self.plane.store.changed[Pod]
         return not changed or (changed.get(pod.key, pod) is not None and pod.key not in self.created)
 
-    def refused_by_live(self, name: WorkloadRef) -> list[RefusedPod]:
-        """Return the pods that a live workload lacks because the API server refuses them."""
-        if name.kind in ("CronJob", "DaemonSet") or self.plane.store.workload(name) is None:
-            return []
+    def missing_pods(self, name: WorkloadRef) -> tuple[int, Iterator[Pod | RefusedPod]]:
+        """Return how many pods a workload has yet to create, and its next pods, of which there are at least so many."""
+        workload = self.plane.store.workload(name)
+        if workload is None or workload.terminating or isinstance(workload, CronJob):
+            return 0, iter(())
         controller = self.plane.controllers.controller(name)
-        reason = self.refusal(next(controller.next_pods())) if controller.progress().missing else None
-        return self.plane.not_created(controller, reason) if reason else []
+        if isinstance(controller, DaemonSetController):
+            absent = list(controller.absent_pods())
+            return len(absent), iter(absent)
+        return controller.progress().missing, controller.next_pods()
 
-    def refusal(self, pod: Pod | RefusedPod) -> str | None:
-        """Return why the API server would refuse a controller's next pod, if it would."""
-        return pod.reason if isinstance(pod, RefusedPod) else self.plane.api.refusal(pod)
+    def refusal(self, name: WorkloadRef, pod: Pod | RefusedPod) -> str | None:
+        """Return why a workload's next pod could not be created now, if it could not."""
+        controller, api = self.plane.controllers.controller(name), self.plane.api
+        if wait := controller.obstacle():
+            return self.plane.describe(wait)
+        if isinstance(pod, RefusedPod):
+            return pod.reason
+        claims = api.storage.missing_claims(pod, controller.claim_templates) if controller.claim_templates else ()
+        return next(filter(None, map(api.refusal, (*(claim for claim in claims if not claim.controller), pod))), None)
+
+    def refused_claims(self, pod: Pod) -> Iterator[str]:
+        """Say why the claims of a live pod's ephemeral volumes cannot be created. The pod waits for them."""
+        api = self.plane.api
+        for claim in api.storage.missing_claims(pod, ()) if any(it.ephemeral for it in pod.spec.volumes) else ():
+            if claim.key not in api.storage.claims and (reason := api.refusal(claim)):
+                yield f"Its claim {claim.name} cannot be created: {reason}."
 
     def more_replicas(self, name: WorkloadRef, sample: Pod | RefusedPod | None) -> Iterator[Replica | RefusedPod]:
         """Yield the next pods of a workload without end. One that has no known controller gets copies of `sample`.

@@ -1,6 +1,6 @@
 """What the inputs say: a cluster as it stands, and the change that the manifests make to it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -71,8 +71,8 @@ class Scenario:
     """The workloads of the change that an autoscaler may give more replicas than are planned."""
     at_maximum: "Callable[[], Scenario] | None" = None
     """Returns the same change with those at their maximum."""
-    failed_creates: Callable[[Iterable[str]], Mapping[str, Condition]] | None = None
-    """For a live cluster, reads why the workloads of some namespaces could not create pods, by the workload's UID."""
+    failed_creates: Callable[[str], Mapping[str, Condition]] | None = None
+    """For a live cluster, reads why the workloads of a namespace could not create pods, by the workload's UID."""
 
     def with_steps(self, steps: Sequence[Apply | Delete]) -> "Scenario":
         """Return the scenario with more requests, which are sent with the release and after its own."""
@@ -92,6 +92,10 @@ class Scenario:
     def pods(self) -> tuple[Pod, ...]:
         """The live pods, finished ones too."""
         return tuple(self.cluster.state.of(Pod).values())
+
+    @cached_property
+    def namespaces_with_pods(self) -> frozenset[str]:
+        return frozenset(pod.namespace for pod in self.pods)
 
     @cached_property
     def scheduler_names(self) -> frozenset[str]:

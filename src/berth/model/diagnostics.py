@@ -26,7 +26,7 @@ class Effect(Enum):
     DOUBTS_PASS = auto()
     """More may be needed than Berth could plan."""
     DOUBTS_CAPACITY = auto()
-    """Less may be free than Berth could see. This matters only if some pod of the subject needs a node."""
+    """Less may be free than Berth could see. This matters only if some pod of the subject may need a node."""
     DOUBTS_FAILURE = auto()
     """The finding's object, or with none every object, may fail only because Berth lacks something."""
     DOUBTS_EITHER = auto()

@@ -1,5 +1,7 @@
 """Workloads: the objects whose controllers create pods."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from berth.model.meta import Condition, Labels, Model, Object, ObjectMeta
@@ -221,6 +223,12 @@ class WorkloadRef(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+
+
+def short_names(workloads: Sequence[WorkloadRef]) -> list[str]:
+    """Return each workload's key, with its kind where that is needed to tell two of them apart."""
+    uses = Counter(workload.key for workload in workloads)
+    return [workload.key if uses[workload.key] == 1 else str(workload) for workload in workloads]
 
 
 _KINDS = {

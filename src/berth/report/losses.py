@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from berth.base.text import some
+from berth.model.workloads import short_names
 from berth.report.blocks import Document, Line, Table, Tone, long_list
 from berth.whatif.causes import cause_after_loss
 from berth.whatif.losses import Harm, WorkloadLoss
@@ -67,4 +68,4 @@ def harm_in_words(loss: WorkloadLoss) -> str:
 def worst_harm(losses: Sequence[WorkloadLoss]) -> str:
     """Name the workloads that have the harm of the first one, which is the worst."""
     harm = losses[0].harm
-    return f"{some([loss.workload.key for loss in losses if loss.harm is harm])} ({_WORDS[harm]})"
+    return f"{some(short_names([loss.workload for loss in losses if loss.harm is harm]))} ({_WORDS[harm]})"

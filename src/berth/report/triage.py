@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from berth.base.text import some
+from berth.model.workloads import short_names
 from berth.report.blocks import Document, Table
 from berth.whatif.triage import Cause
 
-_CAUSES_SHOWN = 8
+_CAUSES_SHOWN = 10
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 
 
@@ -16,7 +17,7 @@ def triage_table(causes: Sequence[Cause], most_fixes: int | None = None) -> Tabl
     header = ("pods", *["age"] * has_ages, "cause", "workloads", "best fix", "message")
 
     def row(cause: Cause, fix: str) -> tuple[str, ...]:
-        workloads = some([workload.key for workload in cause.workloads])
+        workloads = some(short_names(cause.workloads))
         ages = [age(cause.waiting_seconds)] * has_ages
         return f"{cause.pods:,}", *ages, cause.cause, workloads, fix, cause.message or "-"
 
@@ -49,4 +50,4 @@ def age(seconds: int | None) -> str:
 def _fix(cause: Cause) -> str:
     if cause.fix is None:
         return "none found" if cause.blocked else "-"
-    return f"for {cause.workloads[0].key}, {cause.fix}" if cause.workloads[1:] else cause.fix
+    return f"for {short_names(cause.workloads)[0]}, {cause.fix}" if cause.workloads[1:] else cause.fix

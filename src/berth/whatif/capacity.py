@@ -19,7 +19,7 @@ from berth.model.workloads import WorkloadRef
 from berth.simulator.gangs import refusal
 from berth.whatif.explainer import ExplainedPod, Explainer
 from berth.whatif.gangs import about_search_limit, never_complete
-from berth.whatif.refused import Refusals
+from berth.whatif.refused import shortfall_of
 from berth.whatif.simulation import Simulation
 from berth.whatif.targets import find_targets
 from berth.whatif.usage import NodeUsage
@@ -34,7 +34,7 @@ class Headroom:
     running: int
     """Its pods that have a node already and stay."""
     wanted: int
-    """Its pods that wait for a node, or that the manifests add."""
+    """Its pods that wait for a node, that it has yet to create, or that the manifests add."""
     more: int
     """How many fit beside the running ones, without preempting."""
     runs_out: str | None
@@ -112,8 +112,7 @@ def capacity(simulation: Simulation, *names: str, limit: int = 100_000) -> Capac
     stuck = () if named else (*scenario.refused, *simulation.desired.plane.refused_objects)
     samples: dict[WorkloadRef, Pod] = {}
     failures: list[tuple[Pod, Failure]] = []
-    refusals = Refusals(simulation)
-    found = tuple(_headroom(simulation, refusals, name, limit, samples, failures) for name in dict.fromkeys(targets))
+    found = tuple(_headroom(simulation, name, limit, samples, failures) for name in dict.fromkeys(targets))
     # No filter hides a manifest that does not fit.
     found = tuple(headroom for headroom in found if headroom.workload in selected or not headroom.enough)
     if not found:
@@ -121,7 +120,6 @@ def capacity(simulation: Simulation, *names: str, limit: int = 100_000) -> Capac
     short = {headroom.workload: _shortfall(headroom) for headroom in found if not headroom.enough}
     diagnostics = simulation.about(samples.values(), (pod for name, pod in samples.items() if name in short))
     diagnostics += about_search_limit(scenario, failures)
-    diagnostics += (workload.finding() for workload in refusals.unexplained({one.workload for one in found}))
     judgement = simulation.judge(diagnostics, (*stuck, *short.values()), needs_nodes=True)
     usage, sources = simulation.usage(), tuple(scenario.sources)
     return Capacity(
@@ -146,7 +144,6 @@ def _shortfall(headroom: Headroom) -> Stuck:
 
 def _headroom(
     simulation: Simulation,
-    refusals: Refusals,
     target: WorkloadRef,
     limit: int,
     samples: dict[WorkloadRef, Pod],
@@ -155,8 +152,12 @@ def _headroom(
     engine, api = simulation.engine, simulation.desired.plane.api
     own = {pod.key: pod for pod in simulation.pods_of(target) if not pod.finished and not pod.terminating}
     waiting = [Replica(pod) for pod in simulation.unplaced if pod.key in own]
-    shortfall = None if target in simulation.scenario.applied else refusals.of(target)
-    refused = len(shortfall.pods) + shortfall.unlisted if shortfall else len(simulation.refused_of(target))
+    is_live = target not in simulation.scenario.applied
+    shortfall = shortfall_of(simulation, target) if is_live else None
+    absent = len(simulation.refused_of(target))
+    # In a rollout, a Deployment's old pods stand in for the new ones that it has yet to create.
+    if is_live and (shortfall or target.kind != "Deployment" or not own):
+        absent += simulation.desired.missing_pods(target)[0]
     runs_out, next_pod = None, None
 
     def admitted() -> Iterator[Replica]:
@@ -199,7 +200,7 @@ def _headroom(
         after = simulation.usage(pods=False)
         filled = zip(others, engine.usage(["pods"]), strict=True)
         more_on = {was.node.name: added for was, now in filled if (added := now.requested[0] - was.requested[0])}
-    return Headroom(target, len(own) - len(waiting), len(waiting) + refused, more, runs_out, next_pod, after, more_on)
+    return Headroom(target, len(own) - len(waiting), len(waiting) + absent, more, runs_out, next_pod, after, more_on)
 
 
 def _scarcest(failure: Failure) -> str:

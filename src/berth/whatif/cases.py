@@ -1,6 +1,6 @@
 """Chooses the pods that `explain` looks at: those of the named workloads, or else all that do not run."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Container, Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import islice
 
@@ -8,8 +8,9 @@ from berth.controlplane.admission import RefusedPod
 from berth.controlplane.controllers import Replica
 from berth.model.pod import Pod
 from berth.model.workloads import CronJob, Job, WorkloadRef
+from berth.whatif.denials import Denial, Denials
 from berth.whatif.pending import is_starting
-from berth.whatif.refused import Refusals, Shortfall
+from berth.whatif.refused import Shortfall, live_workloads, shortfall_of
 from berth.whatif.scope import Scope
 from berth.whatif.simulation import Simulation
 
@@ -29,27 +30,32 @@ class Case:
     """How many more refused pods it stands for."""
 
 
-def named_cases(
-    simulation: Simulation, refusals: Refusals, targets: Sequence[WorkloadRef]
-) -> tuple[list[Case], Set[str]]:
+def named_cases(simulation: Simulation, targets: Sequence[WorkloadRef]) -> tuple[list[Case], Set[str]]:
     """Return the pods of the targets, and the keys of the subject, which is all of them."""
-    found = {case.pod.key: case for target in targets for case in _cases(simulation, refusals, target)}
+    found = {case.pod.key: case for target in targets for case in _cases(simulation, target)}
     return list(found.values()), found.keys()
 
 
-def waiting_cases(simulation: Simulation, refusals: Refusals, scope: Scope) -> tuple[list[Case], Set[str]]:
+def waiting_cases(simulation: Simulation, scope: Scope) -> tuple[list[Case], Set[str]]:
     """Return every pod that has no node or is refused, and the keys of the subject."""
     cases = [Case(pod) for pod in simulation.unplaced]
     cases += [Case(refusal.pod, refusal.reason) for refusal in simulation.desired.refused]
     if is_about_manifests(simulation, scope):
         return cases, simulation.subject()
-    cases += [case for shortfall in refusals.everywhere() for case in _refused(shortfall)]
+    cases += [case for name in live_workloads(simulation.scenario) for case in _refused(shortfall_of(simulation, name))]
     return cases, {case.pod.key for case in cases}
 
 
 def is_about_manifests(simulation: Simulation, scope: Scope) -> bool:
     """With manifests, their pods are the subject, unless a selector or a kind asks about others too."""
     return bool(simulation.scenario.applied) and not (scope.selector or scope.kind)
+
+
+def without_pods(simulation: Simulation, selected: Container[WorkloadRef] | None) -> list[Denial]:
+    """Return the live workloads that have long had no pod for no known reason, among the `selected` or else all."""
+    scenario = simulation.scenario
+    names = (name for name in live_workloads(scenario) if selected is None or scenario.top_owner(name) in selected)
+    return [denial for denial in map(Denials.of_cluster(scenario).of, names) if denial and not denial.reason]
 
 
 def _refused(shortfall: Shortfall | None) -> Iterator[Case]:
@@ -60,7 +66,7 @@ def _refused(shortfall: Shortfall | None) -> Iterator[Case]:
             )
 
 
-def _cases(simulation: Simulation, refusals: Refusals, target: WorkloadRef) -> Iterator[Case]:
+def _cases(simulation: Simulation, target: WorkloadRef) -> Iterator[Case]:
     """Yield a workload's pending pods. If it has none, yield its running pods, or else one that it would create."""
     scenario = simulation.scenario
     inspected = {pod.key: pod for pod in simulation.unplaced}
@@ -69,7 +75,7 @@ def _cases(simulation: Simulation, refusals: Refusals, target: WorkloadRef) -> I
         refused = [Case(refusal.pod, refusal.reason) for refusal in simulation.refused_of(target)]
     else:
         jobs = [name for name in scenario.workloads if name.kind == "Job" and scenario.top_owner(name) == target]
-        refused = [case for name in jobs or [target] for case in _refused(refusals.of(name))]
+        refused = [case for name in jobs or [target] for case in _refused(shortfall_of(simulation, name))]
     if target.kind != "Pod":
         pods = [pod for pod in pods if not pod.finished and not pod.terminating]
     waiting = [pod for pod in pods if pod.unplaced or is_starting(pod)]

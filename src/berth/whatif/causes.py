@@ -15,13 +15,14 @@ _TAINTS = ("TaintToleration", "NodeUnschedulable")
 _NOT_MEANT_FOR_IT = ("untolerated taint", "node affinity/selector", "were unschedulable")
 _STATES = {UNREACHABLE: "unreachable", "node.kubernetes.io/not-ready": "not Ready", "cordoned": "cordoned"}
 _QUOTA = re.compile(r"exceeded quota: ([^,]+), requested: (\S+), used: (\S+), limited: (\S+)")
+_LIMIT_RANGE = r"(?:maximum|minimum) \S+ usage per|limit to request ratio"
 _REFUSALS = {
     r"failed quota: ([^:]+): must specify": "quota {namespace}/{0} needs requests or limits",
     r'violates PodSecurity "(\w+)': "refused by Pod Security ({0})",
     r'admission webhook "([^"]+)" denied': "refused by webhook {0}",
     r'failed calling webhook "([^"]+)"': "webhook {0} fails",
     r"ValidatingAdmissionPolicy '([^']+)'": "refused by policy {0}",
-    r"(?:maximum|minimum) \S+ usage per|limit to request ratio": "refused by a LimitRange",
+    _LIMIT_RANGE: "refused by a LimitRange",
     r'serviceaccount "([^"]+)" not found': "no ServiceAccount {namespace}/{0}",
     r"no PriorityClass with name (\S+)": "no PriorityClass {0}",
 }
@@ -55,6 +56,11 @@ def cause_in_message(message: str, namespace: str) -> str:
     return _shortened(max(meant or counts, key=counts.__getitem__) if counts else summary[1])
 
 
+def is_on_a_lost_node(message: str) -> bool:
+    """Whether a controller waits for a pod that cannot finish terminating."""
+    return bool(re.search(r"stays Terminating, because \S+ is unreachable", message))
+
+
 def cause_after_loss(message: str, namespace: str) -> str:
     """As `cause_in_message`. A lost node has a taint, so taints in the message are no lead."""
     cause = cause_in_message(message, namespace)
@@ -79,7 +85,13 @@ def advice_on_refusal(message: str, namespace: str) -> str:
         return f"raise {name} in ResourceQuota {namespace}/{quota[1]}: {state}"
     if violations := re.search(r'violates PodSecurity "[^"]*": (.*)', message):
         return f"correct what the pod template violates: {re.sub(r' [(][^)]*[)]', '', violations[1])}"
-    return message.partition(" denied the request: ")[2] or message
+    if account := re.search(r'serviceaccount "([^"]+)" not found', message):
+        return f"create the ServiceAccount {namespace}/{account[1]}, or name another"
+    if named := re.search(r'no (PriorityClass) with name (\S+)|(RuntimeClass) "([^"]+)" not found', message):
+        return f"create the {' '.join(filter(None, named.groups()))}, or name another"
+    if re.search(_LIMIT_RANGE, message):
+        return f"keep the pod within the LimitRange, or widen that: {message}"
+    return re.split(r" denied (?:the )?request: ", message)[-1]
 
 
 def _amounts(text: str) -> dict[str, str]:

@@ -15,6 +15,7 @@ from berth.model.pod import DEFAULT_SCHEDULER, Pod
 from berth.model.volumes import PersistentVolumeClaim, StorageClass
 from berth.model.workloads import Job, WorkloadRef
 from berth.whatif.claim_doubts import about_new_claims
+from berth.whatif.denials import about_denials
 from berth.whatif.device_doubts import about_devices
 from berth.whatif.gangs import about_gangs
 from berth.whatif.gaps import missing_volumes
@@ -42,6 +43,7 @@ def about_subject(
     yield from missing_volumes(scenario, samples)
     yield from about_new_claims(scenario, plane.store, samples)
     failures = dict(failed)
+    yield from about_denials(scenario, (workload for workload in samples if workload not in failures))
     yield from about_devices(scenario, engine, plane, samples, failures)
     yield from about_gangs(scenario, engine, plane, samples, failures)
     for workload, pod in failures.items():

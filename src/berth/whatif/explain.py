@@ -11,13 +11,14 @@ from berth.model.diagnostics import Code, Diagnostic
 from berth.model.gangs import gang_of
 from berth.model.pod import Pod
 from berth.nodegroups.provisioning import Provisioner
-from berth.whatif.cases import Case, is_about_manifests, named_cases, waiting_cases
+from berth.whatif.cases import Case, is_about_manifests, named_cases, waiting_cases, without_pods
+from berth.whatif.denials import Denial, about_denials
 from berth.whatif.explainer import ExplainedPod, Explainer
 from berth.whatif.gangs import GangVerdicts, about_search_limit
 from berth.whatif.outage import Outage
 from berth.whatif.pending import is_starting
 from berth.whatif.provisioning import doubts, new_node_for, provisioner_for
-from berth.whatif.refused import Refusals, Unexplained, about_unread_pods
+from berth.whatif.refused import about_unread_pods
 from berth.whatif.replicas_together import replicas_together
 from berth.whatif.simulation import Simulation
 from berth.whatif.targets import find_targets
@@ -65,10 +66,7 @@ def explain(simulation: Simulation, *names: str) -> Explanation:
     scenario = simulation.scenario
     simulation.show_desired_state()
     targets, scope = find_targets(simulation, names)
-    refusals = Refusals(simulation)
-    cases, subject = (
-        named_cases(simulation, refusals, targets) if targets else waiting_cases(simulation, refusals, scope)
-    )
+    cases, subject = named_cases(simulation, targets) if targets else waiting_cases(simulation, scope)
     everything = len(cases)
     selected = scope.workloads(scenario) if scope else None
     if scope:
@@ -91,12 +89,14 @@ def explain(simulation: Simulation, *names: str) -> Explanation:
         scenario, (failed_member for failed_member in explainer.gangs.failures() if failed_member[0].key in subject)
     )
     diagnostics += replicas_together(simulation, provisioner, (pod for pod, result in asked if result.fits))
-    is_about_cluster = targets or not is_about_manifests(simulation, scope)
-    unexplained = list(refusals.unexplained(targets or selected)) if is_about_cluster else []
-    diagnostics += (workload.finding() for workload in unexplained)
+    is_about_cluster = not (targets or is_about_manifests(simulation, scope))
+    unexplained = without_pods(simulation, selected) if is_about_cluster else []
+    diagnostics += about_denials(scenario, (denial.workload for denial in unexplained))
     stuck = () if targets else (*scenario.refused, *simulation.desired.plane.refused_objects)
     failed = (Stuck(pod.workload, f"pod {pod.name}: {pod.message}") for _, pod in asked if not pod.fits)
-    judgement = simulation.judge(diagnostics, (*stuck, *failed), needs_nodes=bool(asked))
+    # The pods that were not read may be the ones that wait.
+    may_miss_pods = is_about_cluster and scope.namespace not in scenario.namespaces_with_pods
+    judgement = simulation.judge(diagnostics, (*stuck, *failed), needs_nodes=bool(asked) or may_miss_pods)
     unsettled = () if targets else scenario.cluster.state.unsettled_pods
     starting = [pod for pod in unsettled if is_starting(pod) and scope.has_pod(scenario, pod)]
     return Explanation(
@@ -125,7 +125,7 @@ def _about_pods(simulation: Simulation, asked: list[tuple[Pod, ExplainedPod]]) -
 
 
 def _waiting(
-    simulation: Simulation, pods: list[tuple[Case, ExplainedPod]], starting: list[Pod], unexplained: list[Unexplained]
+    simulation: Simulation, pods: list[tuple[Case, ExplainedPod]], starting: list[Pod], unexplained: list[Denial]
 ) -> Iterator[Waiting]:
     triager = Triager(simulation)
     yield from map(triager.not_created, unexplained)

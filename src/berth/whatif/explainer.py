@@ -178,7 +178,11 @@ class Explainer:
                 return _Details(tuple(verdicts))
             if needs_others(self._simulation.engine, pod):  # A fix is proven for one pod, and not for a gang.
                 return _Details(tuple(verdicts), (), tuple(find_causes(self._around, pod, verdicts)))
-            causes = (*find_causes(self._around, pod, verdicts), *group_causes(self._simulation, pod, self._outage))
+            causes = (
+                *(self._simulation.desired.refused_claims(pod) if later else ()),
+                *find_causes(self._around, pod, verdicts),
+                *group_causes(self._simulation, pod, self._outage),
+            )
             return _Details(tuple(verdicts), tuple(find_fixes(self._around, pod, verdicts)), causes)
 
     @cached_property

@@ -1,7 +1,5 @@
 """Reads the FailedCreate events of a live cluster. Only there do most controllers say why they have made no pod."""
 
-import asyncio
-from collections.abc import Iterable
 from contextlib import suppress
 
 from berth.base.blocking import run_blocking
@@ -25,21 +23,17 @@ class _Event(Object, frozen=True):
     last_timestamp: str | None = None
 
 
-def read_failed_creates(cluster: ClusterOptions, namespaces: Iterable[str]) -> dict[str, Condition]:
+def read_failed_creates(cluster: ClusterOptions, namespace: str) -> dict[str, Condition]:
     """Return each workload's latest failure by its UID, as a ReplicaSet would report it.
 
-    Events that cannot be listed are left out. The workload is then still reported, with no cause.
+    If events cannot be listed, return none. The workload is then still reported, with no cause.
     """
 
-    async def events_in(client: Client, namespace: str) -> list[_Event]:
-        with suppress(BerthError):
-            return await client.list(_Event, namespace, fields=f"reason={_REASON}")
-        return []
-
     async def read() -> list[_Event]:
-        async with Client(cluster.find()) as client:
-            found = await asyncio.gather(*(events_in(client, namespace) for namespace in namespaces))
-        return [event for events in found for event in events]
+        with suppress(BerthError):
+            async with Client(cluster.find()) as client:
+                return await client.list(_Event, namespace, fields=f"reason={_REASON}")
+        return []
 
     return {
         event.involved_object.uid: Condition("ReplicaFailure", "True", reason=_REASON, message=event.message)

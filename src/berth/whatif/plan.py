@@ -148,7 +148,9 @@ def plan(
         upgrade = read_upgrade(asked, run.upgrade, outcome, spare)
         diagnostics += (*about_pools(simulation, list(old.values()), asked), *lost_volumes(simulation, old))
         diagnostics += upgrade_findings(upgrade, timed_out=timed_out, search_timed_out=not spare and limit.has_passed)
-    judgement = simulation.judge(diagnostics, outcome.stuck.values(), needs_nodes=bool(outcome.samples))
+    # Unless the question is only about manifests, it is also about the pods that were not read.
+    needs_nodes = bool(outcome.samples or drained or lost or old) or not scenario.is_change
+    judgement = simulation.judge(diagnostics, outcome.stuck.values(), needs_nodes=needs_nodes)
     return Plan(
         pods=tuple(outcome.pods),
         warnings=judgement.warnings,

@@ -180,9 +180,8 @@ class Simulation:
         return [pod for pod in self.desired.pods() if self.scenario.owns(workload, pod)]
 
     def refused_of(self, workload: WorkloadRef) -> list[RefusedPod]:
-        """Return the pods that a workload asks for, but that would never be created."""
-        refused = self.desired.refused if workload in self._applied else self.desired.refused_by_live(workload)
-        return [refusal for refusal in refused if self.scenario.owns(workload, refusal.pod)]
+        """Return the pods that a workload of the manifests asks for, but that would never be created."""
+        return [refusal for refusal in self.desired.refused if self.scenario.owns(workload, refusal.pod)]
 
     def more_replicas(self, workload: WorkloadRef) -> Iterator[Replica | RefusedPod]:
         """Yield more pods of a workload, endlessly, with the node affinity that their images need."""

@@ -8,7 +8,7 @@ from functools import cached_property
 from berth.base.errors import InputError
 from berth.base.text import some
 from berth.model.workloads import WorkloadRef, kind_named
-from berth.whatif.refused import Refusals
+from berth.whatif.refused import shortfall_of
 from berth.whatif.scope import Scope
 from berth.whatif.simulation import Simulation
 
@@ -106,7 +106,9 @@ class _Known:
         if self._simulation.engine.node(name):
             raise InputError(f"that is a node; to ask about it, run `berth plan --drain {name}`", subject=text)
         everything = [ref for refs in self._by_name.values() for ref in refs]
-        if not kind and namespace and all(ref.namespace != namespace for ref in everything):
+        if any(ref.namespace == text.partition("/")[0] for ref in everything):
+            kind = ""  # As in jobs/web, the first word may be a namespace as well as a kind.
+        elif not kind and namespace and all(ref.namespace != namespace for ref in everything):
             problem = "write POD, or KIND/NAME with a kind such as deploy, sts, ds or job, or NAMESPACE/NAME"
             raise InputError(problem, subject=text)
         alike = sorted({ref.name for ref in everything if kind in ("", ref.kind) and ref.name[:2] == name[:2]} - {name})
@@ -117,11 +119,11 @@ class _Known:
 
     def _future_owner(self, namespace: str, name: str) -> WorkloadRef | None:
         """`explain` names the pods that the API server refuses, though they do not exist."""
-        simulation, refusals = self._simulation, Refusals(self._simulation)
+        simulation = self._simulation
         namespace = namespace or simulation.scope.namespace
         for ref in sorted(simulation.scenario.workloads):
             if name.startswith(f"{ref.name}-") and namespace in ("", ref.namespace):
-                shortfall = refusals.of(ref)
+                shortfall = shortfall_of(simulation, ref)
                 if shortfall and any(refused.pod.name == name for refused in shortfall.pods):
                     return ref
         return None

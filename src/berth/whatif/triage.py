@@ -10,8 +10,15 @@ from berth.model.meta import find_condition
 from berth.model.pod import Pod
 from berth.model.timestamps import time_or
 from berth.model.workloads import WorkloadRef
-from berth.whatif.causes import OLD_POD_STAYS, advice_on_refusal, cause_in_message, cause_of_refusal, cause_on_nodes
-from berth.whatif.refused import Unexplained
+from berth.whatif.causes import (
+    OLD_POD_STAYS,
+    advice_on_refusal,
+    cause_in_message,
+    cause_of_refusal,
+    cause_on_nodes,
+    is_on_a_lost_node,
+)
+from berth.whatif.denials import Denial
 from berth.whatif.simulation import Simulation
 
 if TYPE_CHECKING:
@@ -114,11 +121,13 @@ class Triager:
     def refused(self, pod: Pod, reason: str, since: str | None) -> Waiting:
         cause = cause_of_refusal(reason, pod.namespace) or f"not created: {cause_in_message(reason, pod.namespace)}"
         workload = self._simulation.scenario.workload_of(pod)
-        return Waiting(workload, cause, lambda: advice_on_refusal(reason, pod.namespace), reason, self._age(since))
+        advice = _LET_IT_GO if is_on_a_lost_node(reason) else advice_on_refusal(reason, pod.namespace)
+        return Waiting(workload, cause, lambda: advice, reason, self._age(since))
 
-    def not_created(self, workload: Unexplained) -> Waiting:
-        cause, look = "its controller has created no pod", f"see `{workload.describe}`"
-        return Waiting(workload.name, cause, lambda: look, None, self._age(workload.since), pods=workload.pods)
+    def not_created(self, denial: Denial) -> Waiting:
+        cause, look = "its controller has created no pod", f"see `{denial.describe}`"
+        workload = self._simulation.scenario.top_owner(denial.workload)
+        return Waiting(workload, cause, lambda: look, None, self._age(denial.since), pods=denial.pods)
 
     def starting(self, pod: Pod) -> Waiting:
         """Return the cause of a pod that has a node, but is still Pending."""

@@ -67,7 +67,7 @@ class Policy:
             self._accepted.append((code, name.strip()))
 
     def judge(self, diagnostics: Iterable[Diagnostic], failed: Set[WorkloadRef], *, needs_nodes: bool) -> Judgement:
-        """`failed` are the objects that fail as far as Berth can see. `needs_nodes` is whether any pod does."""
+        """`failed` are the objects that fail as far as Berth can see. `needs_nodes` is whether any pod may."""
         findings = [self._with_acceptance(finding) for finding in dict.fromkeys(diagnostics)]
         doubts = [finding for finding in findings if finding.level is Level.UNKNOWN]
         excuses = [doubt for doubt in doubts if _effect(doubt) in (Effect.DOUBTS_FAILURE, Effect.DOUBTS_EITHER)]

@@ -120,6 +120,13 @@ class Controller(ABC):
     def next_pods(self) -> Iterator[Pod | RefusedPod]:
         """Yield the pods that it would create next, and if it could be scaled up, more without end."""
 
+    def obstacle(self) -> Wait | None:
+        """Return what keeps it from even asking for its next pod, and will not end by itself. This changes nothing."""
+        return None
+
+    def never_stops(self, pod: Pod) -> bool:
+        return pod.terminating and not self.api.is_reachable(pod.spec.node_name)
+
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:  # noqa: B027 - most need only `pods`
         """Hear of a change to one of its pods, after `pods` has been updated."""
 

@@ -16,6 +16,8 @@ from berth.model.pod import Pod
 from berth.model.workloads import Deployment, ReplicaSet, WorkloadRef
 
 _REVISION = "deployment.kubernetes.io/revision"
+_SET_REFUSED = "its new ReplicaSet cannot be created"
+_RECREATES = "the strategy is Recreate, so no new pod is created until every old one has stopped"
 
 
 class DeploymentController(Controller):
@@ -85,6 +87,16 @@ class DeploymentController(Controller):
         obj = replica_set(self.obj, self._revision)
         return ReplicaSetController(self.api, WorkloadRef.of(obj), PodSet(()), 0, obj, is_new=True).next_pods()
 
+    def obstacle(self) -> Wait | None:
+        if self.obj.spec.paused:
+            return None
+        if self._new is None and (reason := self.api.refusal(replica_set(self.obj, self._revision))):
+            return Wait(f"{_SET_REFUSED}: {reason}")
+        # Until the old pods have gone, a live Deployment has no ReplicaSet of the new template, and all are at 0.
+        is_recreating = not (self._rolling or any(rs.replicas for rs in self.sets))
+        stopping = next(filter(self.never_stops, self.all_pods()), None) if is_recreating else None
+        return Wait(_RECREATES, stopping) if stopping else None
+
     def all_pods(self) -> Iterator[Pod]:
         return chain.from_iterable(rs.all_pods() for rs in self.sets)
 
@@ -100,7 +112,7 @@ class DeploymentController(Controller):
         if self._rolling and any(rs.pods.active for rs in self._old):
             advice = f"To let old pods be deleted first, raise maxUnavailable above {self._unavailable}."
         if self._set_refusal:
-            return Wait(f"its new ReplicaSet cannot be created: {self._set_refusal}")
+            return Wait(f"{_SET_REFUSED}: {self._set_refusal}")
         if self._new and self._new.refused:
             reason = self._new.refused.reason
             return Wait(reason, advice=advice if reason.startswith("exceeded quota") else "", needs_proof=True)
@@ -111,7 +123,7 @@ class DeploymentController(Controller):
                 f"{limits}, so the rollout waits for a new pod to be Ready", waited_for, advice, needs_proof=True
             )
         stopping = next((pod for rs in self._old for pod in rs.all_pods()), None)
-        return Wait("the strategy is Recreate, so no new pod is created until every old one has stopped", stopping)
+        return Wait(_RECREATES, stopping)
 
     def _roll(self) -> bool:
         """Take one step of a rolling update, and return whether anything was scaled."""

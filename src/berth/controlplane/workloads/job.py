@@ -16,6 +16,7 @@ from berth.model.workloads import Job, WorkloadRef
 
 _ENDED = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 _DEFAULT_BACKOFF_LIMIT = 6
+_REPLACED_ONCE_STOPPED = "its podReplacementPolicy is Failed, so a pod is replaced only once it has stopped"
 _IGNORE_DISRUPTIONS = "To keep evictions from counting, add a podFailurePolicy rule that ignores DisruptionTarget."
 
 
@@ -76,7 +77,7 @@ class JobController(Controller):
     def progress(self) -> Progress:
         missing = max(self._wanted - len(self.pods.active), 0)
         stopping = next(iter(self.pods.terminating.values()), None)
-        waiting = Wait("its podReplacementPolicy is Failed, so a pod is replaced only once it has stopped", stopping)
+        waiting = Wait(_REPLACED_ONCE_STOPPED, stopping)
         return Progress(self._wanted, missing, (self.failure or self.refusal() or waiting) if missing else None)
 
     def next_pods(self) -> Iterator[Pod | RefusedPod]:
@@ -92,6 +93,10 @@ class JobController(Controller):
             if str(index) not in busy and not any(index in indexes for indexes in completed):
                 attempts = (next(job_replicas(self.obj, admission, index, attempt)) for attempt in count())
                 yield next(made for made in attempts if self.api.store.get(Pod, pod_of(made).key) is None)
+
+    def obstacle(self) -> Wait | None:
+        stopping = next(filter(self.never_stops, self.pods.terminating.values()), None)
+        return Wait(_REPLACED_ONCE_STOPPED, stopping) if stopping and self._waits_for_termination() else None
 
     def records(self) -> Iterator[Object]:
         status = self.obj.status

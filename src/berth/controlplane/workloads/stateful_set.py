@@ -16,6 +16,7 @@ from berth.model.pod import Pod, PodTemplate, is_ready
 from berth.model.workloads import StatefulSet, WorkloadRef
 
 _IN_ORDER = "podManagementPolicy is OrderedReady, so the StatefulSet waits for one pod before it touches the next"
+_NAME_IS_TAKEN = "a StatefulSet's pod is not created again until the old one of its name has gone"
 
 
 class StatefulSetController(Controller):
@@ -82,6 +83,10 @@ class StatefulSetController(Controller):
         yield from map(self._pod, sorted(self._absent))
         yield from map(self._pod, count(self._ordinals.stop))
 
+    def obstacle(self) -> Wait | None:
+        holder = self.pods.terminating.get(self._key(self._absent[0])) if self._absent else None
+        return Wait(_NAME_IS_TAKEN, holder) if holder and self.never_stops(holder) else None
+
     def records(self) -> Iterator[Object]:
         yield replace(self.obj, status=replace(self.obj.status, update_revision=self._revision))
 
@@ -117,7 +122,7 @@ class StatefulSetController(Controller):
         elif holder:
             heapq.heappush(self._absent, ordinal)
             if holder.terminating:
-                return Wait("a StatefulSet's pod is not created again until the old one of its name has gone", holder)
+                return Wait(_NAME_IS_TAKEN, holder)
             return Wait(f'pods "{holder.name}" already exists')
         if self.create(self._pod(ordinal)):
             return None

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from berth.base.text import counted, some
+from berth.model.workloads import short_names
 from berth.report.blocks import Line
 from berth.report.losses import TONES, harm_in_words
 from berth.report.page.pods import PodRow, changed_rows, explained_rows, pods_on, unchanged_rows, with_pending
@@ -119,7 +120,7 @@ def _of_resilience(simulation: Simulation, result: Resilience) -> Picture:
     remarks: dict[str, list[Line]] = {}
     for scenario in result.scenarios:
         if scenario.node and (harmed := scenario.harmed):
-            worst = [loss.workload.key for loss in harmed if loss.harm is scenario.harm]
+            worst = short_names([loss.workload for loss in harmed if loss.harm is scenario.harm])
             summary = f"If it is lost: {harm_in_words(harmed[0])} for {some(worst)}"
             remarks[scenario.node] = [Line(summary, TONES[scenario.harm])]
         elif scenario.node:
