@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 import berth
+from berth.report.reasons import failure_lines
 from berth.report.triage import triage_table
 from berth.whatif.causes import cause_in_message
 from berth.whatif.inputs import gather
@@ -144,7 +145,9 @@ def test_whatever_keeps_a_controller_from_creating_a_pod_fails_explain_and_capac
     simulation, (pods, cause, fix) = simulate(*cluster), want
     [row], [headroom] = berth.explain(simulation).triage, berth.capacity(simulation, "default/db").workloads
     assert (row.pods, row.cause[: len(cause)], row.fix[: len(fix)]) == want
-    assert berth.explain(simulation, "default/db").verdict == "does-not-fit"
+    named = berth.explain(simulation, "default/db")
+    [line] = failure_lines(named.pods[0])
+    assert named.verdict == "does-not-fit" and line.text.startswith("The pod would not be created.")
     assert (headroom.wanted, headroom.enough) == (pods, False)
 
 

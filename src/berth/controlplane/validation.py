@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from berth.base.errors import InputError
+from berth.controlplane.names import LABEL_KEY, LABEL_VALUE
 from berth.model.admission import LimitRange, PriorityClass, ResourceQuota, RuntimeClass
 from berth.model.affinity import (
     PREFERRED,
@@ -19,7 +20,6 @@ from berth.model.affinity import (
     TopologySpreadConstraint,
 )
 from berth.model.autoscalers import HorizontalPodAutoscaler, ScaledObject
-from berth.model.labels import VALUE
 from berth.model.meta import Object
 from berth.model.node import COMPARISONS, TAINT_EFFECTS, Node, Toleration
 from berth.model.node_autoscalers import NodeClaim, NodePool
@@ -48,9 +48,6 @@ from berth.model.workloads import (
     template_path,
 )
 
-_LABEL_KEY = re.compile(rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{VALUE.pattern}")
-_LABEL_VALUE = re.compile(rf"(?:{VALUE.pattern})?")
-_OBJECT_NAME = re.compile(r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?")
 _PERCENT = re.compile(r"[0-9]+%")
 _SET_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 _INT32 = 2**31 - 1
@@ -141,32 +138,6 @@ def check_pod_status(status: PodStatus) -> None:
             ):
                 for resource, quantity in quantities.items():
                     _quantity(quantity, f"{place}.{field}.{resource}", signed=True)
-
-
-def unacceptable_names(obj: Pod | Workload) -> Iterator[str]:
-    """Yield a warning for each name or label that the API server would refuse. Berth can still plan the object."""
-    if not _OBJECT_NAME.fullmatch(obj.name):
-        yield "metadata.name would be refused: it takes lower-case letters, digits, - and ."
-    elif problem := _unusable_name(obj):
-        yield f"metadata.name {problem}"
-    labels = (obj if isinstance(obj, Pod) else template_of(obj)).metadata.labels
-    for key, value in labels.items():
-        if not (_LABEL_KEY.fullmatch(key) and _LABEL_VALUE.fullmatch(value)):
-            yield f"the label {key[:100]}={value[:100]} would be refused: it is not a valid key and value"
-
-
-def _unusable_name(obj: Pod | Workload) -> str | None:
-    """Some controllers put a workload's name in a label, whose value has at most 63 characters."""
-    length = len(obj.name)
-    if isinstance(obj, StatefulSet) and "." in obj.name:
-        return "would be refused: a StatefulSet's takes no dot"
-    if isinstance(obj, StatefulSet) and length > 52:
-        return "is over 52 characters, so its pods' controller-revision-hash label is too long, and they are refused"
-    if isinstance(obj, CronJob) and length > 52:
-        return "would be refused: a CronJob's has at most 52 characters"
-    if isinstance(obj, Job) and length > 63 and not obj.spec.manual_selector:
-        return "would be refused: a Job's has at most 63 characters"
-    return None
 
 
 def _workload(workload: Workload, live: _Live | None) -> None:
@@ -337,18 +308,18 @@ def _selector(selector: LabelSelector | None, at: str, live: _Live | None) -> No
         _requirement(expression, _SET_OPERATORS, place, live)
     if not live:
         for key, value in selector.match_labels.items():
-            _label_syntax(key, _LABEL_KEY, "key", f"{at}.matchLabels")
-            _label_syntax(value, _LABEL_VALUE, "value", f"{at}.matchLabels.{key}")
+            _label_syntax(key, LABEL_KEY, "key", f"{at}.matchLabels")
+            _label_syntax(value, LABEL_VALUE, "value", f"{at}.matchLabels.{key}")
         for place, expression in _with_paths(selector.match_expressions, f"{at}.matchExpressions"):
             for value in expression.values:
-                _label_syntax(value, _LABEL_VALUE, "value", f"{place}.values")
+                _label_syntax(value, LABEL_VALUE, "value", f"{place}.values")
 
 
 def _requirement(requirement: Requirement, operators: tuple[str, ...], at: str, live: _Live | None) -> None:
     operator, count = requirement.operator, len(requirement.values)
     _one_of(operator, operators, f"{at}.operator", live)
     if not live:
-        _label_syntax(requirement.key, _LABEL_KEY, "key", f"{at}.key")
+        _label_syntax(requirement.key, LABEL_KEY, "key", f"{at}.key")
     if operator in ("In", "NotIn") and not count:
         _fail(f"{at}.values", f"may not be empty when the operator is {operator}")
     if operator in ("Exists", "DoesNotExist") and count:

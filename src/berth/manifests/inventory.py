@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from berth.base.errors import InputError
 from berth.controlplane.controllers import generated_name
-from berth.controlplane.validation import check, check_pod_spec, check_pod_status, unacceptable_names
+from berth.controlplane.names import unacceptable_names
+from berth.controlplane.validation import check, check_pod_spec, check_pod_status
 from berth.formats.helm_sources import TemplateStart
 from berth.manifests.autoscaler_status import read_status
 from berth.manifests.coverage import Coverage

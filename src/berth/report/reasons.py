@@ -10,7 +10,7 @@ from berth.engine import NodeVerdict
 from berth.engine.plugin import Finding
 from berth.report.blocks import Document, Line
 from berth.whatif.causes import advice_on_refusal, cause_of_refusal
-from berth.whatif.explainer import ExplainedPod
+from berth.whatif.explainer import ExplainedPod, is_never_created
 from berth.whatif.outcome import PlannedPod
 
 _GROUPS_SHOWN = 6
@@ -19,7 +19,7 @@ _GROUPS_SHOWN = 6
 def failure_lines(pod: ExplainedPod, called: str = "it") -> Iterator[Line]:
     """Yield what follows the scheduler's or the API server's message: the failed rules, the causes and the fixes."""
     message = pod.message or ""
-    if cause_of_refusal(message, pod.namespace):
+    if cause_of_refusal(message, pod.namespace) or is_never_created(pod):
         advice = advice_on_refusal(message, pod.namespace)
         yield Line("The pod would not be created." + ("" if advice in message else f" To admit it, {advice}."))
         return

@@ -25,6 +25,7 @@ _REFUSALS = {
     _LIMIT_RANGE: "refused by a LimitRange",
     r'serviceaccount "([^"]+)" not found': "no ServiceAccount {namespace}/{0}",
     r"no PriorityClass with name (\S+)": "no PriorityClass {0}",
+    r'pod rejected: RuntimeClass "([^"]+)" not found': "no RuntimeClass {0}",
 }
 
 

@@ -26,6 +26,8 @@ from berth.whatif.pending import notes_on
 from berth.whatif.simulation import Simulation
 from berth.whatif.surroundings import surroundings_of
 
+_NOT_CREATED = "the pod would not be created"
+
 
 class _Details(NamedTuple):
     nodes: tuple[NodeVerdict, ...]
@@ -87,6 +89,10 @@ class ExplainedPod:
     def causes(self) -> tuple[str, ...]:
         """Sentences on what lies behind the failed rules, such as a LimitRange or a StorageClass that is missing."""
         return self._details().causes
+
+
+def is_never_created(pod: ExplainedPod) -> bool:
+    return any(objection.finding.rule == _NOT_CREATED for node in pod.nodes[:1] for objection in node.objections)
 
 
 class Explainer:
@@ -189,7 +195,7 @@ class Explainer:
     def _around(self) -> Surroundings:
         return surroundings_of(self._simulation, self._outage)
 
-    def _refused_everywhere(self, reason: str, rule: str = "the pod would not be created") -> Callable[[], _Details]:
+    def _refused_everywhere(self, reason: str, rule: str = _NOT_CREATED) -> Callable[[], _Details]:
         objections = (Objection("admission", reason, Finding(rule)),)
         if reason not in self._shared:
             names = sorted(node.name for node in self._simulation.engine.nodes())
