@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from berth.cli.flags import duration_option, new_app, with_flags
+from berth.cli.outputs import Output
 from berth.cli.questions import NodeGroupsFlag, PlacementFlags, QuestionFlags, answer, simulating
 
 app = new_app()
@@ -40,6 +41,6 @@ def resilience(
         question,
         simulation,
         result,
-        report=lambda: resilience_report(result),
+        report=lambda: resilience_report(result, for_page=question.output in (Output.html, Output.markdown)),
         document=lambda: resilience_document(result),
     )

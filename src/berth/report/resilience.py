@@ -24,7 +24,7 @@ _MOST_SCENARIOS = 500
 """The JSON has the rest."""
 
 
-def resilience_report(result: Resilience) -> Report:
+def resilience_report(result: Resilience, *, for_page: bool = False) -> Report:
     """Return the result as a report, the greatest harm first."""
     groups = [list(alike) for _, alike in groupby(result.scenarios, lambda scenario: scenario.group)]
     harmful = [alike for alike in groups if alike[0].harmed]
@@ -43,7 +43,7 @@ def resilience_report(result: Resilience) -> Report:
         Section(
             "", [Line(f"Every workload{result.scope} recovers from losing {_places(alike)}.", "good") for alike in safe]
         ),
-        Section("What holds up drains", [] if is_short else list(_holders(result.undrainable)), "warning"),
+        Section("What holds up drains", [] if is_short else list(_holders(result.undrainable, for_page)), "warning"),
         replace(drains, detail=not is_short),
         Section("Fixes, each tried on its own", list(_fixes(result, _ROWS_SHOWN if is_short else _ITEMS_SHOWN))),
         Section("No fix was found for these", list(_unfixed(result)), detail=True),
@@ -108,7 +108,7 @@ def _undrainable(nodes: Sequence[Undrainable]) -> Iterator[Line]:
     return long_list(map(lines, groups.values()), _ITEMS_SHOWN)
 
 
-def _holders(nodes: Sequence[Undrainable]) -> Iterator[Line]:
+def _holders(nodes: Sequence[Undrainable], has_details: bool) -> Iterator[Line]:
     """Count the nodes that each budget holds, or each workload if no budget holds the node."""
     held: Counter[str] = Counter()
     for node in nodes:
@@ -116,7 +116,7 @@ def _holders(nodes: Sequence[Undrainable]) -> Iterator[Line]:
         held.update(budgets or list(dict.fromkeys(str(stuck.object) for stuck in node.stuck)))
     if held:
         holders = some([f"{name} ({counted(number, 'node')})" for name, number in held.most_common()], _ROWS_SHOWN)
-        yield Line(f"{holders}. --show-all says why.")
+        yield Line(f"{holders}." + ("" if has_details else " --show-all says why."))
 
 
 def _fixes(result: Resilience, most: int) -> Iterator[Line]:

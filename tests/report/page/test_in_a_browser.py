@@ -11,6 +11,7 @@ from tests.support.objects import deployment, node, pod
 from tests.support.processes import run_berth
 from tests.support.registry import Registry
 from tests.support.waiting import TIMEOUT, wait_until
+from tests.whatif.on_call import forty_pending, refused
 from tests.whatif.questions import disruption_budget, priority_class, running, served, write
 
 CONTROLLERS = ("deployment", "replicaset")
@@ -55,6 +56,7 @@ def many_nodes(tmp_path_factory):
 
 def test_a_drain_lists_each_pod_with_its_old_node_and_its_new_one_or_its_reason(viewer, show):
     pods = [*running("web", "a", cpu=1), *running("big", "a", cpu=5), *running("db", "a"), *running("other", "b")]
+    pods.append(served(pod("unrelated", cpu=99), phase="Pending"))
     show("plan --drain a", node("a", cpu=8), node("b"), *pods, disruption_budget("db", minAvailable=1))
     assert viewer.cells("affected", "pod", "status", "node") == [
         ("default/db-1-0", "eviction refused", "a"),
@@ -233,6 +235,17 @@ def test_a_nodes_figures_can_be_reached_by_tap_and_by_keyboard(viewer, many_node
                 break
         press("Enter")
     assert viewer.text("h2").strip() == "Node n5"
+
+
+def test_triage_is_a_table_on_a_wide_screen_and_cards_on_a_phone(viewer, tmp_path):
+    long_words = pod(
+        "picky", nodeSelector={"example.com/storage_class_of_the_local_disk": "nvme_of_the_fourth_generation"}
+    )
+    file = html_of(tmp_path, "explain", *forty_pending(), *refused(), served(long_words))
+    for screen, is_stacked in ((PHONE, True), (DESKTOP, False)):
+        viewer.open(file, screen=screen)
+        assert ("stacked" in viewer.tab.locator(".table").first.get_attribute("class")) == is_stacked
+        assert viewer.layout_faults() == []
 
 
 @pytest.mark.parametrize("command", [f"plan --lose {ZONE}=europe-west4-a", "explain", "consolidate", "resilience"])

@@ -138,6 +138,8 @@ def _own_status(pod: Pod) -> Status:
 
 def _planned_status(pod: PlannedPod, origin: str | None) -> Status:
     if not pod.node:
+        if not (origin or pod.is_subject):
+            return Status.PENDING
         return Status.BLOCKED if pod.budgets else Status.STRANDED if origin else Status.UNPLACED
     return Status.PLACED if not origin else Status.REPLACED if origin == pod.node else Status.MOVES
 
