@@ -400,6 +400,14 @@ def test_a_job_fails_if_its_backoff_limit_is_set_below_its_failures(applied_limi
     check(berth.plan(simulate(A, B, live | {"status": {"failed": 2}}, *pods, manifest)), want)
 
 
+@pytest.mark.parametrize(("cpu", "want"), [(3, "kubelet would reject"), (2, None)])
+def test_a_live_pod_that_names_its_node_may_yet_be_rejected(cpu, want):
+    manifest = stateful(2, cpu=cpu, nodeName="a")
+    live, first, second = owned(copy.deepcopy(manifest), "aa", cpu=cpu)
+    second["status"] = {"phase": "Pending"}
+    check(berth.plan(simulate(A, live, first, second, manifest)), want)
+
+
 def test_a_job_that_backs_off_may_lose_the_last_room_to_a_statefulset():
     cluster = served(node("a", cpu=2)), served(node("b", cpu=1))
     simulation = simulate(*cluster, *owned(stateful(1, cpu=1), "a", cpu=1), *owned(job("train", cpu=1), "a", cpu=1))

@@ -6,19 +6,21 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from berth.base.progress import Progress, no_progress
+from berth.controlplane import state
 from berth.controlplane.apiserver import Cause
 from berth.controlplane.changes import Apply, Delete, Phase
 from berth.controlplane.control_plane import ClusterModel, ControlPlane, in_order
 from berth.controlplane.controllers import daemon_node
 from berth.controlplane.pace import Pace
-from berth.controlplane.state import ClusterState
+from berth.controlplane.state import ClusterState, Store
 from berth.controlplane.workloads.base import chance
 from berth.engine import Decision, Engine
 from berth.model.meta import Object
 from berth.model.node import CORDON, UNREACHABLE, Node, Taint, with_taints
 from berth.model.pod import Pod, is_daemon
 from berth.model.policy import PodDisruptionBudget
-from berth.model.workloads import DaemonSet, Job, ReplicaSet, WorkloadRef
+from berth.model.workloads import DaemonSet, Job, ReplicaSet, WorkloadRef, template_of
+from berth.simulator import kubelet
 from berth.simulator.drain import Drain
 from berth.simulator.simulator import Simulator
 from berth.simulator.templates import NodeTemplate, owner_of
@@ -69,7 +71,11 @@ class SimulatedCluster:
         self._new = {pod.key: pod for pod in unsettled if pod.unplaced}
         """The pods that have yet to be queued."""
         self._with_new_volumes: dict[str, Decision] = {}
-        self.plane.kubelets.resume(unsettled)
+        unseen = (pod for pod in unsettled if _awaits_admission(pod, self.plane.store))
+        rejected = {pod.key: pod for pod in unseen if self._is_rejected(pod)}
+        self._new |= rejected
+        self.plane.api.unbound.update(rejected)
+        self.plane.kubelets.resume(pod for pod in unsettled if pod.key not in rejected)
         self.plane.api.watchers.append(self._changed)
 
     def cordon(self, nodes: Iterable[Node]) -> None:
@@ -183,6 +189,16 @@ class SimulatedCluster:
         self.schedule()
         self.plane.step()
 
+    def _is_rejected(self, pod: Pod) -> bool:
+        """Whether a live pod's kubelet is about to reject it. If so, the pod is taken off its node."""
+        engine = self.simulator.engine
+        with engine.trial():
+            engine.remove(pod)
+            if kubelet.admit(engine, pod).node:
+                return False
+        engine.remove(pod)
+        return True
+
     def _still_out_of_service(self, step: Apply | Delete) -> Apply | Delete:
         """A manifest that edits a cordoned or lost node does not bring it back."""
         if isinstance(step, Apply) and isinstance(step.obj, Node) and step.obj.name in self._out_of_service:
@@ -233,6 +249,15 @@ class SimulatedCluster:
         if (decision := self._with_new_volumes.pop(pod.key, None)) and decision.node:
             for claim, volume in decision.bindings:
                 self.plane.api.bind_claim(claim, volume, decision.node)
+
+
+def _awaits_admission(pod: Pod, store: Store) -> bool:
+    """Whether a workload's template has named the pod's node, and that node's kubelet has yet to see the pod."""
+    if not pod.spec.node_name or pod.terminating or pod.status.start_time or pod.status.conditions:
+        return False
+    owner = state.owner_of(pod)
+    workload = store.workload(owner) if owner else None
+    return workload is not None and template_of(workload).spec.node_name == pod.spec.node_name
 
 
 def _in_any_order(steps: list[Apply | Delete], pace: Pace) -> list[Apply | Delete]:
