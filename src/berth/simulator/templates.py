@@ -14,6 +14,8 @@ from berth.model.labels import HOSTNAME
 from berth.model.meta import Labels, Object, ObjectMeta
 from berth.model.node import Node
 from berth.model.pod import Pod, PodStatus, is_daemon
+from berth.model.quantity import amounts
+from berth.model.requests import pod_requests
 from berth.model.volumes import CSINode, CSINodeDriver, CSINodeSpec, VolumeLimit
 from berth.model.workloads import DaemonSet
 from berth.simulator.node_devices import NodeDevices
@@ -73,7 +75,14 @@ class DaemonSets:
         present = {owner_of(pod) for pod in template.pods}
         absent = (daemon_set for daemon_set in self.daemon_sets if daemon_set.key not in present)
         made = (daemon_pod(daemon_set, template.node, self.admission) for daemon_set in absent)
-        return dataclasses.replace(template, pods=template.pods + tuple(pod for pod in made if isinstance(pod, Pod)))
+        added = (pod for pod in made if isinstance(pod, Pod) and not _is_too_large(pod, template.node))
+        return dataclasses.replace(template, pods=(*template.pods, *added))
+
+
+def _is_too_large(pod: Pod, node: Node) -> bool:
+    """Such a DaemonSet pod stays Pending, and leaves the node to others."""
+    requests, allocatable = pod_requests(pod.spec), amounts(node.status.allocatable)
+    return any(requests.get(name, 0) > allocatable[name] for name in ("cpu", "memory") if name in allocatable)
 
 
 def owner_of(pod: Pod) -> str:
