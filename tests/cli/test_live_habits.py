@@ -48,14 +48,19 @@ def test_a_deployment_that_a_webhook_denies_is_in_the_triage(api, kubeconfig, na
 
 def test_other_kinds_denials_are_read_from_their_events_if_those_may_be_listed(api, kubeconfig, namespace):
     kinds = "StatefulSet", "DaemonSet"
+    api.create(workload("StatefulSet", "partial", namespace=namespace, fields={"podManagementPolicy": "Parallel"}))
+    wait_until(lambda: api.list("Pod", namespace))
     with denying_webhook(api, namespace):
+        api.patch("StatefulSet", "partial", {"spec": {"replicas": 3}}, namespace)
         api.create_all(workload(kind, kind.lower(), namespace=namespace) for kind in kinds)
         api.create(job("job", namespace=namespace))
         failed = {"namespace": namespace, "fields": "reason=FailedCreate"}
-        wait_until(lambda: len({event["involvedObject"]["kind"] for event in api.list("Event", **failed)}) == 3)
+        wait_until(lambda: len({event["involvedObject"]["uid"] for event in api.list("Event", **failed)}) == 4)
         result = berth.explain(berth.load(kubeconfig=kubeconfig, namespace=namespace))
         limited = api.service_account_kubeconfig("no-events", rules_to_plan())
-        assert berth.explain(berth.load(kubeconfig=limited, namespace=namespace)).pods == ()
-    [row] = result.triage
-    assert (result.verdict, row.cause) == ("does-not-fit", f"refused by webhook {WEBHOOK}")
-    assert {name.kind for name in row.workloads} == {*kinds, "Job"}
+        assert [it.name for it in berth.explain(berth.load(kubeconfig=limited, namespace=namespace)).pods] == [
+            "partial-0"
+        ]
+    row = result.triage[0]
+    assert (result.verdict, row.pods, row.cause) == ("does-not-fit", 5, f"refused by webhook {WEBHOOK}")
+    assert {name.name for name in row.workloads} == {"partial", "statefulset", "daemonset", "job"}

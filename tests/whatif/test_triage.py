@@ -12,7 +12,7 @@ from berth.whatif.inputs import gather
 from berth.whatif.snapshot import snapshot_lines
 from tests.manifests.scenarios import claim_template, thing, workload
 from tests.simulator.test_changes import DEAD, A, owned, quota
-from tests.support.objects import deployment, job, node, pod
+from tests.support.objects import anti_affinity, deployment, job, node, pod, term
 from tests.whatif.on_call import GPU, forty_pending, live, namespace, nodes, refused
 from tests.whatif.questions import priority_class, served, simulate, write
 
@@ -101,7 +101,7 @@ def test_a_workload_with_no_pod_for_no_known_reason_has_a_row(tmp_path, age, sta
     found = berth.explain(simulation).triage
     named = [] if options else [berth.explain(simulation, "job/silent"), berth.capacity(simulation, "job/silent")]
     assert {result.verdict for result in (berth.explain(simulation), *named)} == {"unknown" if is_listed else "fits"}
-    want = 2, "its controller has created no pod", HOUR, "see `kubectl describe job -n default silent`"
+    want = 2, "not created, for no known reason", HOUR, "see `kubectl describe job -n default silent`"
     assert [(row.pods, row.cause, row.waiting_seconds, row.fix) for row in found] == [want] * is_listed
 
 
@@ -129,6 +129,10 @@ CANNOT_CREATE = {
         [*limited(deployment("db", 2, priorityClassName="gone")), served(priority_class("other", 1))],
         (2, "no PriorityClass gone", "create the PriorityClass gone"),
     ),
+    "a pause": (
+        limited(workload("Deployment", "db", 2, fields={"paused": True})),
+        (2, "not created: the Deployment is paused", "the Deployment is paused"),
+    ),
     "a StatefulSet's old pod": (
         on_a_dead_node(workload("StatefulSet", "db")),
         (1, "not created: the StatefulSet's old pod stays Terminating", "once its machine is sure to be off"),
@@ -149,6 +153,52 @@ def test_whatever_keeps_a_controller_from_creating_a_pod_fails_explain_and_capac
     [line] = failure_lines(named.pods[0])
     assert named.verdict == "does-not-fit" and line.text.startswith("The pod would not be created.")
     assert (headroom.wanted, headroom.enough) == (pods, False)
+
+
+def an_hour_old(*documents):
+    for document in documents:
+        document["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z"
+    return [*documents, *nodes_of_today()]
+
+
+def nodes_of_today():
+    found = [served(node(name)) for name in "ab"]
+    for document in found:
+        document["metadata"]["creationTimestamp"] = "2026-01-01T01:00:00Z"
+    return found
+
+
+PARALLEL = {"podManagementPolicy": "Parallel"}
+PARTLY_CREATED = {
+    "a StatefulSet": (owned(workload("StatefulSet", "db", 3), "a"), 2),
+    "one that waits for a pod": (owned(workload("StatefulSet", "db", 3), "a", unready=[0]), 0),
+    "one that need not wait": (owned(workload("StatefulSet", "db", 3, fields=PARALLEL), "a", unready=[0]), 2),
+    "a DaemonSet": (owned(workload("DaemonSet", "db"), "a"), 1),
+    "a Job": (owned(job("db", 3), "a"), 2),
+    "a whole Job": (owned(job("db", 1), "a"), 0),
+}
+
+
+@pytest.mark.parametrize(("documents", "lacking"), PARTLY_CREATED.values(), ids=list(PARTLY_CREATED))
+def test_a_workload_whose_next_pod_is_overdue_is_never_passed(documents, lacking):
+    simulation = simulate(*an_hour_old(*documents))
+    results = [berth.explain(simulation)]
+    if documents[0]["kind"] != "DaemonSet":
+        results += [berth.plan(simulation, drain=["a"]), berth.capacity(simulation, "default/db")]
+    assert [row.pods for row in results[0].triage] == [lacking] * bool(lacking)
+    assert {result.verdict for result in results} == {"unknown" if lacking else "fits"}
+
+
+def test_a_daemonset_that_has_no_pod_can_be_named():
+    [explained] = berth.explain(simulate(*limited(workload("DaemonSet", "db"))), "ds/db").pods
+    assert explained.node == "a"
+
+
+def test_the_stale_status_of_a_deleted_workload_does_not_show_that_pods_are_missing():
+    going = served(workload("DaemonSet", "old"), currentNumberScheduled=5, numberReady=5)
+    assert berth.explain(simulate(*limited(), going)).verdict == "unknown"
+    going["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+    assert berth.explain(simulate(*limited(), going)).verdict == "fits"
 
 
 def test_the_quota_that_refuses_an_ephemeral_claim_is_named():
@@ -314,3 +364,9 @@ def test_two_workloads_of_one_name_are_printed_with_their_kinds():
     cluster = limited(deployment("db"), workload("StatefulSet", "db"), job("other"), pods="1")
     [row] = triage_table(berth.explain(simulate(*cluster)).triage).rows
     assert "Deployment default/db, default/other, StatefulSet default/db" in row
+
+
+def test_a_daemonset_that_is_too_large_for_a_node_does_not_keep_that_node_from_being_offered():
+    apart = {"affinity": anti_affinity(term({"app": "web"}))}
+    cluster = A, served(workload("DaemonSet", "huge", cpu=99)), *live("default", "web", ["a"], pending=1, **apart)
+    assert berth.explain(simulate(*cluster), "deploy/web").pods[0].fixes[0].description == "add a node like a"

@@ -81,7 +81,7 @@ class Coverage:
             self.has_kubelets = bool(_REAL_KUBELET.search(data))
 
     def note_workload(self, workload: Object, data: bytes) -> None:
-        if count := pods_counted(data):
+        if not workload.terminating and (count := pods_counted(data)):  # A deleted one's status stays as it was.
             self.running[WorkloadRef.of(workload)] = count
 
     def why_pods_are_missing(self, live: Mapping[type[Object], Mapping[str, Object]]) -> str:

@@ -85,9 +85,10 @@ def explanation_document(explanation: Explanation) -> Document:
 
 def _verdict(explanation: Explanation, pods: list[ExplainedPod]) -> Line:
     scope, unlisted = explanation.scope if explanation.left_out or not pods else "", explanation.unlisted
-    if stuck := sum(not pod.fits for pod in pods):
-        return Line(f"{stuck + unlisted:,} of {counted(len(pods) + unlisted, 'pod')} cannot be placed.", "bad")
     held = 0 if explanation.is_named else sum(cause.pods for cause in explanation.triage if cause.blocked)
+    if stuck := sum(not pod.fits for pod in pods) + unlisted:
+        more = f", and {held - stuck:,} more cannot start for another reason" if held > stuck else ""
+        return Line(f"{stuck:,} of {counted(len(pods) + unlisted, 'pod')} cannot be placed{more}.", "bad")
     but = f", but {counted(held, 'pod')} cannot start for another reason" if held else ""
     tone: Tone = "warning" if held else "good"
     if not pods:

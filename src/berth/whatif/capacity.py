@@ -105,7 +105,8 @@ def capacity(simulation: Simulation, *names: str, limit: int = 100_000) -> Capac
     named, scope = find_targets(simulation, names)
     is_selected = not named and (names or scope.selector or simulation.all_namespaces)
     selected = scope.workloads(scenario) if is_selected else set(named or scenario.applied)
-    live = sorted(name for name in selected if name.kind not in ("Pod", "Node")) if is_selected else []
+    known = scenario.workloads.keys() | scenario.owners_by_workload.keys() if is_selected else set()
+    live = sorted(name for name in selected & known if name.kind not in ("Pod", "Node"))
     targets = named or [workload for workload in (*scenario.applied, *live) if workload.kind != "DaemonSet"]
     if not targets:
         raise InputError("nothing to count: give a workload's manifest with -f, or name one, as in deploy/web")

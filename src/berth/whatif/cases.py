@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import islice
 
+from berth.base.errors import InputError
 from berth.controlplane.admission import RefusedPod
 from berth.controlplane.controllers import Replica
 from berth.model.pod import Pod
@@ -51,8 +52,8 @@ def is_about_manifests(simulation: Simulation, scope: Scope) -> bool:
     return bool(simulation.scenario.applied) and not (scope.selector or scope.kind)
 
 
-def without_pods(simulation: Simulation, selected: Container[WorkloadRef] | None) -> list[Denial]:
-    """Return the live workloads that have long had no pod for no known reason, among the `selected` or else all."""
+def lacking_pods(simulation: Simulation, selected: Container[WorkloadRef] | None) -> list[Denial]:
+    """Return the live workloads that lack pods for no known reason, among the `selected` or else all."""
     scenario = simulation.scenario
     names = (name for name in live_workloads(scenario) if selected is None or scenario.top_owner(name) in selected)
     return [denial for denial in map(Denials.of_cluster(scenario).of, names) if denial and not denial.reason]
@@ -86,10 +87,19 @@ def _cases(simulation: Simulation, target: WorkloadRef) -> Iterator[Case]:
     workload = scenario.workloads.get(target)
     suspended = isinstance(workload, Job | CronJob) and workload.spec.suspend
     note = f"The {target.kind} {'is suspended' if suspended else 'has no pods'}; this is a pod that it would create."
-    for made in islice(simulation.more_replicas(target), 1):
+    for made in _next_pod(simulation, target):
         if isinstance(made, RefusedPod):
             yield Case(made.pod, made.reason)
         elif reason := simulation.desired.plane.api.refusal(made.pod):
             yield Case(made.pod, reason)
         else:
             yield Case(made.pod, hypothetical=made, note=note)
+
+
+def _next_pod(simulation: Simulation, target: WorkloadRef) -> list[Replica | RefusedPod]:
+    if target.kind != "DaemonSet":
+        return list(islice(simulation.more_replicas(target), 1))
+    count, pods = simulation.desired.missing_pods(target)
+    if not count:
+        raise InputError("has no pod to explain, since it runs on no node", subject=str(target))
+    return [pod if isinstance(pod, RefusedPod) else Replica(pod) for pod in islice(pods, 1)]

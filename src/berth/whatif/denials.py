@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from berth.base.text import counted
 from berth.controlplane.desired import DesiredState
 from berth.controlplane.state import owner_of
 from berth.manifests.scenario import Scenario
@@ -11,9 +12,8 @@ from berth.model.meta import Condition, find_condition
 from berth.model.timestamps import time_or
 from berth.model.workloads import Deployment, Job, ReplicaSet, Workload, WorkloadRef
 
-_MAY_LACK_PODS = (Code.MISSING_PODS, Code.NO_PODS, Code.FORBIDDEN_KIND)
 _SECONDS_TO_CREATE = 60
-"""A workload that is younger than this may have no pod only because its controller has yet to act."""
+"""If a workload or one of its pods has changed more lately than this, its controller may have yet to act."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,7 @@ class Denial:
     pods: int
     since: str | None
     reason: str | None
-    """What its controller reports. With None, all that is known is that it has long had no pod."""
+    """What its controller reports. With None, all that is known is that its next pod is overdue."""
 
     @property
     def describe(self) -> str:
@@ -38,6 +38,8 @@ class Denials:
     def __init__(self, scenario: Scenario) -> None:
         self._scenario, self._state = scenario, scenario.cluster.state
         self._live = DesiredState(scenario.cluster, (), lambda pod: False)
+        self._codes = {finding.code for finding in scenario.diagnostics}
+        self._known: dict[WorkloadRef, Denial | None] = {}
         self._events: dict[str, Mapping[str, Condition]] = {}
         self._failures: dict[WorkloadRef, Condition] = {}
         for replica_set in self._state.of(ReplicaSet).values():
@@ -51,33 +53,47 @@ class Denials:
         return scenario.cluster.state.cached("denials", lambda: Denials(scenario))
 
     def of(self, name: WorkloadRef) -> Denial | None:
-        workload, failure = self._live.plane.store.workload(name), self._failures.get(name)
-        if workload is None or not (failure or self._has_no_pod(name)):
-            return None
-        missing, pods = self._live.missing_pods(name)
-        if not missing or self._live.refusal(name, next(pods)):
-            return None
-        since = self.since(name)
-        # An event may outlive its cause, so it is trusted only for a workload that still has no pod.
-        if failure := failure or self._failed_create(workload):
-            return Denial(name, missing, since, _without_pod_name(failure.message))
-        is_old = since and self._scenario.time - time_or(since, self._scenario.time) >= _SECONDS_TO_CREATE
-        return Denial(name, missing, since, None) if is_old and not _may_be_waiting(workload) else None
+        if name not in self._known:
+            self._known[name] = self._find(name)
+        return self._known[name]
 
     def since(self, name: WorkloadRef) -> str | None:
         """Return when a workload began to lack pods, if the cluster shows that."""
         if failure := self._failures.get(name):
             return failure.last_transition_time
         workload = self._live.plane.store.workload(name)
-        return workload.metadata.creation_timestamp if workload and self._has_no_pod(name) else None
+        return workload.metadata.creation_timestamp if workload and not self._has_pods(name) else None
 
-    def _has_no_pod(self, name: WorkloadRef) -> bool:
-        owners = (name, *self._state.replica_sets_of(name))
-        return not any(map(self._state.pods_of, owners)) and self._were_pods_read(name.namespace)
+    def _find(self, name: WorkloadRef) -> Denial | None:
+        workload, failure = self._live.plane.store.workload(name), self._failures.get(name)
+        if workload is None or not (failure or self._were_pods_read(name.namespace)):
+            return None
+        if isinstance(workload, Deployment | ReplicaSet) and not failure and self._has_pods(name):
+            return None  # Its ReplicaSet would have the condition.
+        missing, pods = self._live.missing_pods(name)
+        if not missing or self._live.refusal(name, next(pods)):
+            return None
+        if failure:
+            return Denial(name, missing, self.since(name), _without_pod_name(failure.message))
+        return self._overdue(name, workload, missing) if self._live.plane.controllers.controller(name).is_due else None
+
+    def _overdue(self, name: WorkloadRef, workload: Workload, missing: int) -> Denial | None:
+        """An event may outlive its cause, so it counts only if the workload has made no pod since."""
+        pods, event = self._state.pods_of(name), self._failed_create(workload)
+        made = max(filter(None, (obj.metadata.creation_timestamp for obj in (workload, *pods))), default="")
+        if event and (event.last_transition_time or made) >= made:
+            return Denial(name, missing, self.since(name), _without_pod_name(event.message))
+        changed = max([made, *(it.last_transition_time or "" for pod in pods for it in pod.status.conditions)])
+        is_old = made and self._scenario.time - time_or(changed, self._scenario.time) >= _SECONDS_TO_CREATE
+        return Denial(name, missing, self.since(name), None) if is_old and not _may_be_waiting(workload) else None
+
+    def _has_pods(self, name: WorkloadRef) -> bool:
+        return any(map(self._state.pods_of, (name, *self._state.replica_sets_of(name))))
 
     def _were_pods_read(self, namespace: str) -> bool:
-        may_lack_pods = any(finding.code in _MAY_LACK_PODS for finding in self._scenario.diagnostics)
-        return not may_lack_pods or namespace in self._scenario.namespaces_with_pods
+        if Code.FORBIDDEN_KIND in self._codes:
+            return namespace in self._scenario.namespaces_with_pods
+        return self._codes.isdisjoint((Code.MISSING_PODS, Code.NO_PODS))
 
     def _failed_create(self, workload: Workload) -> Condition | None:
         read, namespace = self._scenario.failed_creates, workload.namespace
@@ -97,16 +113,14 @@ def about_denials(scenario: Scenario, workloads: Iterable[WorkloadRef]) -> Itera
             problem = f"has its pods refused today, and the new ones may be too: {denial.reason}"
             supply = "a cure for that, or for a manifest --server-dry-run"
         else:
-            problem = "has no pod, and Berth cannot see why; a webhook or a policy may deny its pods"
+            problem = f"lacks {counted(denial.pods, 'pod')} for no known reason; a webhook or a policy may deny them"
             supply = f"the live cluster, with permission to list events; `{denial.describe}` shows them"
         yield Code.NOT_CREATED.saying(name, problem, at=at, supply=supply)
 
 
 def _may_be_waiting(workload: Workload) -> bool:
-    """Whether a controller may have made no pod on purpose. A Job backs off, and may end with one success."""
-    if isinstance(workload, Job):
-        return bool(workload.status.failed or workload.status.succeeded)
-    return isinstance(workload, Deployment) and workload.spec.paused
+    """A Job backs off after a failure, pauses between one pod and the next, and may end with one success."""
+    return isinstance(workload, Job) and bool(workload.status.failed or workload.status.succeeded)
 
 
 def _without_pod_name(message: str) -> str:

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from berth.controlplane.changes import Stuck
+from berth.manifests.scenario import Scenario
 from berth.model.diagnostics import Code, Diagnostic
 from berth.model.gangs import gang_of
 from berth.model.pod import Pod
 from berth.nodegroups.provisioning import Provisioner
-from berth.whatif.cases import Case, is_about_manifests, named_cases, waiting_cases, without_pods
+from berth.whatif.cases import Case, is_about_manifests, lacking_pods, named_cases, waiting_cases
 from berth.whatif.denials import Denial, about_denials
 from berth.whatif.explainer import ExplainedPod, Explainer
 from berth.whatif.gangs import GangVerdicts, about_search_limit
@@ -90,12 +91,11 @@ def explain(simulation: Simulation, *names: str) -> Explanation:
     )
     diagnostics += replicas_together(simulation, provisioner, (pod for pod, result in asked if result.fits))
     is_about_cluster = not (targets or is_about_manifests(simulation, scope))
-    unexplained = without_pods(simulation, selected) if is_about_cluster else []
+    unexplained = lacking_pods(simulation, selected) if is_about_cluster else []
     diagnostics += about_denials(scenario, (denial.workload for denial in unexplained))
     stuck = () if targets else (*scenario.refused, *simulation.desired.plane.refused_objects)
     failed = (Stuck(pod.workload, f"pod {pod.name}: {pod.message}") for _, pod in asked if not pod.fits)
-    # The pods that were not read may be the ones that wait.
-    may_miss_pods = is_about_cluster and scope.namespace not in scenario.namespaces_with_pods
+    may_miss_pods = is_about_cluster and not _was_read(scenario, scope.namespace)
     judgement = simulation.judge(diagnostics, (*stuck, *failed), needs_nodes=bool(asked) or may_miss_pods)
     unsettled = () if targets else scenario.cluster.state.unsettled_pods
     starting = [pod for pod in unsettled if is_starting(pod) and scope.has_pod(scenario, pod)]
@@ -114,6 +114,13 @@ def explain(simulation: Simulation, *names: str) -> Explanation:
         cache(lambda: by_cause(_waiting(simulation, kept, starting, unexplained))),
         rules=scenario.rules,
         failed=judgement.failed,
+    )
+
+
+def _was_read(scenario: Scenario, namespace: str) -> bool:
+    """Whether the inputs show a namespace's pods and workloads. If not, those that wait may have been left out."""
+    return namespace in scenario.namespaces_with_pods and any(
+        name.namespace == namespace for name in scenario.workloads
     )
 
 

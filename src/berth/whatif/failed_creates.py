@@ -1,4 +1,4 @@
-"""Reads the FailedCreate events of a live cluster. Only there do most controllers say why they have made no pod."""
+"""Reads the FailedCreate events of a live cluster. Only there do most controllers say why they lack pods."""
 
 from contextlib import suppress
 
@@ -36,6 +36,6 @@ def read_failed_creates(cluster: ClusterOptions, namespace: str) -> dict[str, Co
         return []
 
     return {
-        event.involved_object.uid: Condition("ReplicaFailure", "True", reason=_REASON, message=event.message)
+        event.involved_object.uid: Condition("ReplicaFailure", "True", _REASON, event.message, event.last_timestamp)
         for event in sorted(run_blocking(read()), key=lambda event: event.last_timestamp or "")
     }

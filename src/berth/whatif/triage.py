@@ -122,10 +122,12 @@ class Triager:
         cause = cause_of_refusal(reason, pod.namespace) or f"not created: {cause_in_message(reason, pod.namespace)}"
         workload = self._simulation.scenario.workload_of(pod)
         advice = _LET_IT_GO if is_on_a_lost_node(reason) else advice_on_refusal(reason, pod.namespace)
+        if advice != reason and advice in reason:  # Only a webhook's or a policy's own words say what it wants.
+            advice = f"meet its rule: {advice}"
         return Waiting(workload, cause, lambda: advice, reason, self._age(since))
 
     def not_created(self, denial: Denial) -> Waiting:
-        cause, look = "its controller has created no pod", f"see `{denial.describe}`"
+        cause, look = "not created, for no known reason", f"see `{denial.describe}`"
         workload = self._simulation.scenario.top_owner(denial.workload)
         return Waiting(workload, cause, lambda: look, None, self._age(denial.since), pods=denial.pods)
 

@@ -124,6 +124,11 @@ class Controller(ABC):
         """Return what keeps it from even asking for its next pod, and will not end by itself. This changes nothing."""
         return None
 
+    @property
+    def is_due(self) -> bool:
+        """Whether it would create a missing pod at once, rather than wait for another pod."""
+        return True
+
     def never_stops(self, pod: Pod) -> bool:
         return pod.terminating and not self.api.is_reachable(pod.spec.node_name)
 

@@ -17,7 +17,7 @@ from berth.controlplane.controllers import (
     regenerated_name,
     template_hash,
 )
-from berth.controlplane.workloads.base import Controller, PodSet, Progress, Wait, chance
+from berth.controlplane.workloads.base import Controller, PodSet, Progress, Wait, chance, pod_of
 from berth.controlplane.workloads.revisions import outdated_pods
 from berth.model.meta import Object
 from berth.model.node import Node
@@ -113,6 +113,13 @@ class DaemonSetController(Controller):
         """Yield the pod for each node that should have one and has none, whether or not the node has changed."""
         bare = (node.name for node in self.api.store.all(Node) if not self._on_node.get(node.name))
         return filter(None, map(self._pod_for, bare))
+
+    @property
+    def is_due(self) -> bool:
+        """A node that is out of service may have been deleted, with its pods, while the cluster was being read."""
+        nodes = filter(None, (self.api.store.get(Node, daemon_node(pod_of(pod))) for pod in self.absent_pods()))
+        in_service = (node for node in nodes if not (node.spec.unschedulable or node.terminating))
+        return any(self.api.is_reachable(node.name) for node in in_service)
 
     def records(self) -> Iterator[Object]:
         updated = len(self.pods.active) - len(self._old)

@@ -16,6 +16,7 @@ from berth.model.pod import Pod
 from berth.model.workloads import Deployment, ReplicaSet, WorkloadRef
 
 _REVISION = "deployment.kubernetes.io/revision"
+_PAUSED = "the Deployment is paused, so it creates no pod"
 _SET_REFUSED = "its new ReplicaSet cannot be created"
 _RECREATES = "the strategy is Recreate, so no new pod is created until every old one has stopped"
 
@@ -73,7 +74,7 @@ class DeploymentController(Controller):
         if self.obj.spec.paused:
             missing = sum(rs.progress().missing for rs in self.sets)
             if not self.sets and self._replicas:
-                return Progress(self._replicas, self._replicas, Wait("the Deployment is paused, so it creates no pod"))
+                return Progress(self._replicas, self._replicas, Wait(_PAUSED))
             return Progress(self._replicas, missing, self.refusal())
         new = self._new.pods if self._new else PodSet(())
         missing, old = max(self._replicas - len(new.active), 0), sum(len(rs.pods.active) for rs in self._old)
@@ -89,7 +90,7 @@ class DeploymentController(Controller):
 
     def obstacle(self) -> Wait | None:
         if self.obj.spec.paused:
-            return None
+            return None if self.sets else Wait(_PAUSED)
         if self._new is None and (reason := self.api.refusal(replica_set(self.obj, self._revision))):
             return Wait(f"{_SET_REFUSED}: {reason}")
         # Until the old pods have gone, a live Deployment has no ReplicaSet of the new template, and all are at 0.

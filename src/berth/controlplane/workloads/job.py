@@ -98,6 +98,10 @@ class JobController(Controller):
         stopping = next(filter(self.never_stops, self.pods.terminating.values()), None)
         return Wait(_REPLACED_ONCE_STOPPED, stopping) if stopping and self._waits_for_termination() else None
 
+    @property
+    def is_due(self) -> bool:
+        return not self.pods.terminating
+
     def records(self) -> Iterator[Object]:
         status = self.obj.status
         conditions = (*status.conditions, Condition("Failed", "True")) if self.failure else status.conditions

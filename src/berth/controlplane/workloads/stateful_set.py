@@ -87,6 +87,13 @@ class StatefulSetController(Controller):
         holder = self.pods.terminating.get(self._key(self._absent[0])) if self._absent else None
         return Wait(_NAME_IS_TAKEN, holder) if holder and self.never_stops(holder) else None
 
+    @property
+    def is_due(self) -> bool:
+        if not self._absent or self.api.store.get(Pod, self._key(self._absent[0])):
+            return False
+        waited_for = (*self.pods.unready.values(), *self.pods.terminating.values()) if self._ordered else ()
+        return all(_ordinal(pod) > self._absent[0] for pod in waited_for)
+
     def records(self) -> Iterator[Object]:
         yield replace(self.obj, status=replace(self.obj.status, update_revision=self._revision))
 
