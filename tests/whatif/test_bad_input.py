@@ -90,3 +90,11 @@ def test_the_command_exits_with_2_and_one_line(tmp_path, written, message):
     done = run_berth("plan", "-f", tmp_path / "nodes.json", "-f", "-", stdin=written)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert done.stderr.startswith(f"error: {message}")
+
+
+@pytest.mark.parametrize("replicas", [2, 2.0])
+def test_a_bad_byte_in_a_field_that_is_not_read_is_replaced_as_the_api_server_does(tmp_path, replicas):
+    manifest = deployment("web", replicas, hostname="odd")
+    written = json.dumps([served(node("n1")), *running_deployment("web", 1), manifest])
+    (tmp_path / "in").write_bytes(written.encode().replace(b'"odd"', b'"\xff"'))
+    assert berth.plan(berth.load(tmp_path / "in", offline=True)).fits

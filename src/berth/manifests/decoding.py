@@ -8,7 +8,7 @@ import msgspec
 
 from berth.base.errors import InputError, located
 from berth.formats.text import TOO_DEEP, is_too_deep
-from berth.model.codec import decode
+from berth.model.codec import decode, encode
 from berth.model.device_quantities import check_quantities
 from berth.model.devices import DEVICE_KINDS
 from berth.model.meta import Model, Object
@@ -42,7 +42,7 @@ def typed(data: bytes, model: type[T], file: str) -> T:
     except InputError as error:
         document = plain(data, file)
         if "got `float`" in error.problem:  # kubectl sends 2.0 as 2.
-            whole = msgspec.json.encode(msgspec.json.Decoder(float_hook=_whole_if_possible).decode(data))
+            whole = encode(msgspec.json.Decoder(float_hook=_whole_if_possible).decode(encode(document)))
             if whole != data:
                 return typed(whole, model, file)
         field = next(_faulty_keys(document, error.field), error.field)

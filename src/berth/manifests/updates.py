@@ -39,7 +39,7 @@ class Update:
 
     @cached_property
     def _template(self) -> dict[str, Any]:
-        template: dict[str, Any] = msgspec.json.decode(self._manifest.template)
+        template: dict[str, Any] = plain(self._manifest.template, self._manifest.file)
         return template
 
     @property

@@ -2,15 +2,13 @@
 
 from typing import Any
 
-import msgspec
-
 from berth.base.errors import InputError
 from berth.kube.resources import Json, Resource, raw
 from berth.manifests.dry_run import settle
 from berth.manifests.files import read_files
 from berth.manifests.inventory import Inventory
 from berth.model.admission import LimitRange, PriorityClass, ResourceQuota, RuntimeClass
-from berth.model.codec import to_document
+from berth.model.codec import decode, to_document
 from berth.model.configuration import Secret, ServiceAccount
 from berth.model.devices import DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice
 from berth.model.node import Node
@@ -53,7 +51,7 @@ def read_dump(source: str) -> list[Json]:
 
     def keep(api_version: str, kind: str, data: bytes) -> None:
         if kind != "Pod" and kind in RESOURCES and api_version in ("", RESOURCES[kind].api_version):
-            documents.append(_without_nulls(msgspec.json.decode(data)) | {"kind": kind})
+            documents.append(_without_nulls(decode(data, dict)) | {"kind": kind})
 
     inventory = Inventory(keep)
     read_files(inventory, [source])
