@@ -68,7 +68,7 @@ def documents(nodes, pods):
 @pytest.mark.parametrize("seed", [*range(25), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(25, 400))])
 def test_the_bound_holds_and_no_better_plan_passes(seed):
     nodes, pods = random_cluster(random.Random(seed))
-    simulation = simulate(*documents(nodes, pods))
+    simulation = simulate(*documents(nodes, pods), accept="missing-pods")  # A few clusters really have none.
     result = berth.consolidate(simulation)
 
     def evicted(gone):
