@@ -189,6 +189,8 @@ def _additions(around: Surroundings, pod: Pod) -> Iterator[Fix]:
     for text, template in around.new_nodes(pod):
         with simulator.trial():
             added = simulator.add_node(template, name)
+            for daemon in added.oversized_pods():  # Those stay Pending, and leave the node to others.
+                engine.remove(daemon)
             chosen = engine.decide(pod, preempt=False).node
         if chosen:
             yield Fix(text, chosen, _NEW_NODE_COST, add_node=added.node)

@@ -41,6 +41,11 @@ class NodeTemplate:
         drivers = tuple(CSINodeDriver(name, VolumeLimit(count)) for name, count in self.attach_limits.items())
         return (CSINode(ObjectMeta(name=self.node.name), CSINodeSpec(drivers)),) if drivers else ()
 
+    def oversized_pods(self) -> list[Pod]:
+        """Return those of its pods that alone request more cpu or memory than the node has."""
+        most = {name: size for name, size in amounts(self.node.status.allocatable).items() if name in ("cpu", "memory")}
+        return [pod for pod in self.pods if any(pod_requests(pod.spec).get(name, 0) > most[name] for name in most)]
+
     def named(self, name: str) -> "NodeTemplate":
         """Return a node of this kind, with its pods bound to it. No real pod can have the name of one of them."""
         labels = relabelled(self.node.metadata.labels, self.node.name, name) | {HOSTNAME: name}
@@ -75,14 +80,7 @@ class DaemonSets:
         present = {owner_of(pod) for pod in template.pods}
         absent = (daemon_set for daemon_set in self.daemon_sets if daemon_set.key not in present)
         made = (daemon_pod(daemon_set, template.node, self.admission) for daemon_set in absent)
-        added = (pod for pod in made if isinstance(pod, Pod) and not _is_too_large(pod, template.node))
-        return dataclasses.replace(template, pods=(*template.pods, *added))
-
-
-def _is_too_large(pod: Pod, node: Node) -> bool:
-    """Such a DaemonSet pod stays Pending, and leaves the node to others."""
-    requests, allocatable = pod_requests(pod.spec), amounts(node.status.allocatable)
-    return any(requests.get(name, 0) > allocatable[name] for name in ("cpu", "memory") if name in allocatable)
+        return dataclasses.replace(template, pods=template.pods + tuple(pod for pod in made if isinstance(pod, Pod)))
 
 
 def owner_of(pod: Pod) -> str:
