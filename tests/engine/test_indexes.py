@@ -175,6 +175,17 @@ def test_pods_that_share_an_unbound_claim_need_one_attachment():
     assert [engine.place(user).node for user in pods] == ["n0", "n0", "n0", None]
 
 
+def test_an_unbound_claim_of_a_class_with_no_provisioner_counts_against_no_limit():
+    volume = local_volume("free", "n0")
+    volume["spec"]["csi"] = {"driver": "disks", "volumeHandle": "free"}
+    limits = named("CSINode", "n0", spec={"drivers": [{"name": "disks", "nodeID": "n0", "allocatable": {"count": 0}}]})
+    del volume["spec"]["nodeAffinity"]
+    engine, local = Engine(), storage_class(provisioner="kubernetes.io/no-provisioner")
+    engine.load(map(typed, (node("n0"), node("n1"), limits, local, volume, claim("a"))))
+    pods = (pod(name, volumes=mounting("a"), nodeSelector={"kubernetes.io/hostname": name}) for name in ("n1", "n0"))
+    assert [engine.place(typed(user)).node for user in pods] == ["n1", "n0"]
+
+
 def test_storage_capacity_follows_its_objects():
     dice, engine, pools = random.Random(0), Engine(), {}
     driver = named("CSIDriver", "lvm", spec={"storageCapacity": True})

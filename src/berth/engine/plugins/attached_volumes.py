@@ -165,9 +165,20 @@ def handles_of(volumes: Iterable[Volume], *, migrated: bool) -> Handles:
 
 
 def volumes_of_new_pod(cluster: Cluster, pod: PodRecord) -> Iterator[Volume]:
-    """Yield the volumes that a pod would need. It shares any that another pod has reserved for one of its claims."""
+    """Yield the volumes that a pod would need. It shares any that another pod has reserved for one of its claims.
+
+    kube-scheduler counts an unbound claim against its class's provisioner, so a volume of another driver is ignored.
+    """
+    get = cluster.listers.get
     others = (other for key in pod.claims() for other in cluster.reservations.get(key, {}).values())
-    return _volumes_of(pod, cluster.listers.get, (binding for other in others for binding in other.bindings))
+    shared = (binding for other in others for binding in other.bindings if _is_of_the_provisioner(binding, get))
+    return _volumes_of(pod, get, shared)
+
+
+def _is_of_the_provisioner(binding: VolumeBinding, get: _Get) -> bool:
+    claim, volume = get(PersistentVolumeClaim, binding.claim), get(PersistentVolume, binding.volume or "")
+    storage_class = claim and get(StorageClass, claim.storage_class)
+    return bool(volume and storage_class and storage_class.provisioner in {it.provider for it in _disks_of(volume)})
 
 
 def _volumes_of(pod: PodRecord, get: _Get, bindings: Iterable[VolumeBinding]) -> Iterator[Volume]:
@@ -180,10 +191,14 @@ def _volumes_of(pod: PodRecord, get: _Get, bindings: Iterable[VolumeBinding]) ->
         if claim is None:
             continue
         if (name := claim.spec.volume_name or reserved.get(key)) and (bound := get(PersistentVolume, name)):
-            csi = bound.spec.csi
-            yield from [Volume(csi.driver, csi.volume_handle)] if csi else _in_tree(bound.spec)
+            yield from _disks_of(bound)
         elif storage_class := get(StorageClass, claim.storage_class):
             yield Volume(storage_class.provisioner, f"for claim {key}")
+
+
+def _disks_of(volume: PersistentVolume) -> Iterable[Volume]:
+    csi = volume.spec.csi
+    return [Volume(csi.driver, csi.volume_handle)] if csi else _in_tree(volume.spec)
 
 
 def _in_tree(source: DiskSources) -> Iterator[Volume]:
