@@ -52,6 +52,9 @@ class AuditedWorkload:
     """The architectures that its own nodeSelector or node affinity allows, though its images don't run there."""
     would_fail: bool
     """Whether it is a DaemonSet that would start on the target's nodes and fail."""
+    total_cpu: int
+    """The cpu requested by all its pods, on any architecture."""
+    total_memory: int
 
     def fault(self, target: str) -> str | None:
         """Say how it would fail, if it would, in words that follow its name."""
@@ -60,10 +63,6 @@ class AuditedWorkload:
         if self.contradiction:
             return f"selects {', '.join(self.contradiction)} nodes, where its images cannot run"
         return None
-
-    total_cpu: int
-    """The cpu requested by all its pods, on any architecture."""
-    total_memory: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,9 +28,7 @@ class Replicas:
         profile = engine.profile_for(record.pod)
         requests = profile.plugins[_FIT].pre_filter(cluster, record) if _FIT in profile.filters else {}
         of_devices = cluster.device_resources(shape)
-        self.requests: dict[str, int] = {
-            name: available for name, available in requests.items() if name not in of_devices
-        }
+        self.requests: dict[str, int] = {name: amount for name, amount in requests.items() if name not in of_devices}
         self.allowed: Mask = cluster.nodes.alive.copy()
         """The nodes that pass the filters which no other pod affects."""
         for name in (_WITH_VOLUMES if record.volumes else NODE_ONLY).intersection(profile.filters):
