@@ -46,6 +46,7 @@ def test_bash(typed, want):
         ("explain -n s", "shop"),
         ("explain -n data deploy/", "deploy/etl deploy/kafka deploy/reports"),
         ("explain dat", "data/etl data/kafka data/reports"),
+        ("plan --delete deploy/k", "deploy/kafka"),
         ("capacity deploy c", "cache checkout"),
     ],
 )

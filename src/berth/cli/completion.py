@@ -39,6 +39,11 @@ def workloads(call: typer.Context, incomplete: str) -> list[str]:
     return _in_time(lambda: _workloads(call.params, [*(call.params.get("names") or ()), *call.args], incomplete))
 
 
+def deletable(call: typer.Context, incomplete: str) -> list[str]:
+    """Complete `KIND/NAME` or `NAMESPACE/NAME`. With no match, the shell offers files."""
+    return _in_time(lambda: (name for name in _workloads(call.params, (), incomplete) if "/" in name))
+
+
 def _workloads(flags: _Flags, words: Sequence[str], incomplete: str) -> Iterable[str]:
     from berth.model.workloads import kind_named
 

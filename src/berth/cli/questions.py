@@ -56,7 +56,9 @@ class QuestionFlags:
     delete: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="KIND/NAME|PATH", help="An object that the change deletes, or manifests of such. Repeatable."
+            metavar="KIND/NAME|PATH",
+            autocompletion=completion.deletable,
+            help="An object that the change deletes, or manifests of such. Repeatable.",
         ),
     ] = None
     namespace: Annotated[
