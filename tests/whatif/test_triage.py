@@ -10,7 +10,7 @@ from berth.report.triage import triage_table
 from berth.whatif.causes import cause_in_message
 from berth.whatif.inputs import gather
 from berth.whatif.snapshot import snapshot_lines
-from tests.manifests.scenarios import claim_template, thing, workload
+from tests.manifests.scenarios import claim_template, cron_job, thing, workload
 from tests.simulator.test_changes import DEAD, A, owned, quota
 from tests.support.objects import anti_affinity, deployment, job, node, pod, term
 from tests.whatif.on_call import GPU, forty_pending, live, namespace, nodes, refused
@@ -125,6 +125,10 @@ CANNOT_CREATE = {
         limited(deployment("db", 2), **{"count/replicasets.apps": "0"}),
         (2, "exceeded quota default/team (count/replicasets.apps)", "raise count/replicasets.apps"),
     ),
+    "a CronJob's Job": (
+        limited(cron_job("db", 2), **{"count/jobs.batch": "0"}),
+        (2, "exceeded quota default/team (count/jobs.batch)", "raise count/jobs.batch"),
+    ),
     "a PriorityClass": (
         [*limited(deployment("db", 2, priorityClassName="gone")), served(priority_class("other", 1))],
         (2, "no PriorityClass gone", "create the PriorityClass gone"),
@@ -153,6 +157,19 @@ def test_whatever_keeps_a_controller_from_creating_a_pod_fails_explain_and_capac
     [line] = failure_lines(named.pods[0])
     assert named.verdict == "does-not-fit" and line.text.startswith("The pod would not be created.")
     assert (headroom.wanted, headroom.enough) == (pods, False)
+
+
+@pytest.mark.parametrize(
+    ("has_ended", "suspend", "want"),
+    [(True, False, ["db"]), (False, False, []), (True, True, [])],
+    ids=["its last Job has ended", "its Job still runs", "suspended"],
+)
+def test_a_cron_job_that_has_filled_the_quota_for_jobs(has_ended, suspend, want):
+    last, running = owned(job("db-1"), ["a"])
+    last = served(last, ("CronJob", "db"), conditions=[{"type": "Complete", "status": str(has_ended)}])
+    cluster = limited(cron_job("db", fields={"suspend": suspend}), **{"count/jobs.batch": "1"})
+    result = berth.explain(simulate(*cluster, last, *([] if has_ended else [running])))
+    assert [name.name for row in result.triage for name in row.workloads] == want
 
 
 def an_hour_old(*documents):

@@ -9,6 +9,7 @@ from berth.controlplane.admission import RefusedPod
 from berth.controlplane.changes import Delete, Phase
 from berth.controlplane.control_plane import ClusterModel, ControlPlane, in_order
 from berth.controlplane.controllers import Replica, next_job, unused_name
+from berth.controlplane.state import owner_of
 from berth.controlplane.workloads.base import PodSet, copies, pod_of
 from berth.controlplane.workloads.daemon_set import DaemonSetController
 from berth.controlplane.workloads.job import JobController
@@ -77,8 +78,10 @@ class DesiredState:
     def missing_pods(self, name: WorkloadRef) -> tuple[int, Iterator[Pod | RefusedPod]]:
         """Return how many pods a workload has yet to create, and its next pods, of which there are at least so many."""
         workload = self.plane.store.workload(name)
-        if workload is None or workload.terminating or isinstance(workload, CronJob):
+        if workload is None or workload.terminating:
             return 0, iter(())
+        if isinstance(workload, CronJob):
+            return self._refused_run(workload)
         controller = self.plane.controllers.controller(name)
         if isinstance(controller, DaemonSetController):
             absent = list(controller.absent_pods())
@@ -114,8 +117,7 @@ class DesiredState:
         claim_templates: tuple[ClaimTemplate, ...] = ()
         pods: Iterator[Pod | RefusedPod]
         if isinstance(workload, CronJob):
-            job = unused_name(f"{name.name}-next", lambda job: api.store.get(Job, f"{name.namespace}/{job}"))
-            pods = JobController(api, next_job(workload, job), PodSet(()), 0).next_pods()
+            pods = self._next_run(workload).next_pods()
         elif workload:
             controller = self.plane.controllers.controller(name)
             pods, claim_templates = controller.next_pods(), controller.claim_templates
@@ -129,6 +131,26 @@ class DesiredState:
         return (
             pod if isinstance(pod, RefusedPod) else Replica(pod, storage.add_for(pod, claim_templates)) for pod in pods
         )
+
+    def _next_run(self, cron_job: CronJob) -> JobController:
+        api = self.plane.api
+        name = unused_name(f"{cron_job.name}-next", lambda job: api.store.get(Job, f"{cron_job.namespace}/{job}"))
+        return JobController(api, next_job(cron_job, name), PodSet(()), 0)
+
+    def _refused_run(self, cron_job: CronJob) -> tuple[int, Iterator[RefusedPod]]:
+        """Return the pods of a CronJob's next run if its Job would be refused, unless a Job of its own still runs."""
+        plane, run = self.plane, self._next_run(cron_job)
+        reason = None if cron_job.spec.suspend else plane.api.refusal(run.obj)
+        jobs = plane.store.all(Job, cron_job.namespace) if reason else ()
+        own = (WorkloadRef.of(job) for job in jobs if owner_of(job) == WorkloadRef.of(cron_job))
+        if not reason or any(plane.controllers.controller(job).progress().replicas for job in own):
+            return 0, iter(())
+
+        def refused(pod: Pod) -> RefusedPod:
+            metadata = replace(pod.metadata, owner_references=run.obj.metadata.owner_references)  # There is no Job.
+            return RefusedPod(replace(pod, metadata=metadata), f"its next Job cannot be created: {reason}")
+
+        return run.progress().missing, map(refused, map(pod_of, run.next_pods()))
 
     def _settle(self) -> None:
         api, version = self.plane.api, -1

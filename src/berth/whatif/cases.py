@@ -76,7 +76,7 @@ def _cases(simulation: Simulation, target: WorkloadRef) -> Iterator[Case]:
         refused = [Case(refusal.pod, refusal.reason) for refusal in simulation.refused_of(target)]
     else:
         jobs = [name for name in scenario.workloads if name.kind == "Job" and scenario.top_owner(name) == target]
-        refused = [case for name in jobs or [target] for case in _refused(shortfall_of(simulation, name))]
+        refused = [case for name in dict.fromkeys((*jobs, target)) for case in _refused(shortfall_of(simulation, name))]
     if target.kind != "Pod":
         pods = [pod for pod in pods if not pod.finished and not pod.terminating]
     waiting = [pod for pod in pods if pod.unplaced or is_starting(pod)]

@@ -62,7 +62,8 @@ class Denials:
         if failure := self._failures.get(name):
             return failure.last_transition_time
         workload = self._live.plane.store.workload(name)
-        return workload.metadata.creation_timestamp if workload and not self._has_pods(name) else None
+        is_waiting = workload and name.kind != "CronJob" and not self._has_pods(name)
+        return workload.metadata.creation_timestamp if workload and is_waiting else None
 
     def _find(self, name: WorkloadRef) -> Denial | None:
         workload, failure = self._live.plane.store.workload(name), self._failures.get(name)
