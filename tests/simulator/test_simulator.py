@@ -2,6 +2,7 @@ import pytest
 
 from berth.engine import Engine
 from berth.simulator import DaemonSets, NodeTemplate, Simulator
+from tests.engine.engines import claim, local_volume, mounting
 from tests.nodegroups.builders import daemon_set
 from tests.support.objects import affinity, anti_affinity, node, pod, term, typed
 
@@ -91,6 +92,31 @@ def test_preemption_is_an_option(preempt, left):
     simulator = cluster(node("a"), pod("low", cpu=3, nodeName="a"), preempt=preempt)
     simulator.schedule(pods(pod("high", cpu=3, priority=10)))
     assert [placed.name for placed in simulator.engine.pods()] == left
+
+
+def test_a_pod_that_preempts_in_vain_keeps_its_victims_when_it_is_tried_again():
+    """As in kube-scheduler, the dry run overlooks a second user of a ReadWriteOncePod claim."""
+    bound = claim("data", accessModes=["ReadWriteOncePod"], volumeName="disk")
+    bound["metadata"]["annotations"] = {"pv.kubernetes.io/bind-completed": "yes"}
+    low, peer, high = (
+        pod(name, volumes=mounting("data"), **spec)
+        for name, spec in (
+            ("low", {"nodeName": "a"}),
+            ("peer", {"nodeName": "b", "priority": 9}),
+            ("high", {"priority": 9}),
+        )
+    )
+    simulator = cluster(node("a"), node("b"), local_volume("disk", "a"), bound, low, peer, preempt=True)
+
+    def outcome():
+        [decision] = simulator.decisions().values()
+        return decision.node, [victim.name for victim in decision.victims]
+
+    simulator.schedule(pods(high))
+    assert outcome() == (None, ["low"])
+    simulator.remove(typed(peer))
+    simulator.schedule()
+    assert outcome() == ("a", ["low"])
 
 
 def test_the_reason_is_that_of_the_final_state():

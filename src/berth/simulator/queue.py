@@ -3,6 +3,7 @@
 import heapq
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import NamedTuple
@@ -102,6 +103,8 @@ class SchedulingQueue:
     def record(self, pod: Pod, decision: Decision, signature: Hashable = None) -> None:
         """Note the outcome of an attempt. A failure stands for all the pods that failed with the same `signature`."""
         earlier = self._entries.get(pod.key)
+        if earlier and earlier.decision and earlier.decision.victims:  # It preempted them, and still did not fit.
+            decision = replace(decision, victims=earlier.decision.victims + decision.victims)
         position = earlier.position if decision.failure and earlier and earlier.decision else next(self._counter)
         group = None
         if decision.failure:

@@ -210,7 +210,7 @@ class Simulator:
     def decisions(self) -> dict[str, Decision]:
         """Return the outcome of every pod that was queued, by key, in the order in which they were settled."""
         return {
-            last.pod.key: Decision(last.record, failure=self.failure(last.pod)) if last.failure else last
+            last.pod.key: dataclasses.replace(last, failure=self.failure(last.pod)) if last.failure else last
             for last in self._queue.decisions()
         }
 
