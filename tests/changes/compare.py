@@ -13,7 +13,7 @@ from berth.whatif.outage import Outage
 from berth.whatif.plan import carried_out
 from tests.changes.activity import holds, is_active
 from tests.changes.change import HELM, Observation, as_list
-from tests.changes.judge import lost_node_evicted_a_new_pod, ready_pods, victim_was_a_tie, why_stuck
+from tests.changes.judge import lost_node_evicted_a_new_pod, overshot_a_quota, ready_pods, victim_was_a_tie, why_stuck
 from tests.changes.run import Run
 
 _CASE_SECONDS = 800
@@ -103,7 +103,7 @@ def _compare_with_berth(folder, real, really_stuck):
             Result.AGREES,
             details,
         )  # Helm stops at a refused object. Berth goes on, to report all that is wrong.
-    if victim_was_a_tie(real) or lost_node_evicted_a_new_pod(real):
+    if victim_was_a_tie(real) or lost_node_evicted_a_new_pod(real) or overshot_a_quota(real):
         return Result.AGREES, details
     running = (pod for pod in real.after if pod["kind"] == "Pod" and is_active(pod) and holds(pod, "Ready"))
     really_ready, seen = ready_pods((pod["metadata"]["labels"] for pod in running), real.before), []

@@ -66,6 +66,17 @@ def lost_node_evicted_a_new_pod(real):
     return any(pod["spec"].get("nodeName") in down and pod["metadata"]["uid"] not in earlier for pod in real.disrupted)
 
 
+def overshot_a_quota(real):
+    """Whether more pods were admitted than a quota allows. Its controller can overwrite the count of admission."""
+    before = {quota["metadata"]["uid"]: quota["status"] for quota in real.before if quota["kind"] == "ResourceQuota"}
+    pairs = ((before[uid], quota["status"]) for quota in real.after if (uid := quota["metadata"]["uid"]) in before)
+    return any(
+        old["hard"] == new["hard"] and int(new["used"][name]) > max(int(old["hard"][name]), int(old["used"][name]))
+        for old, new in pairs
+        for name in old["hard"].keys() & {"pods", "count/pods"}
+    )
+
+
 class _EndState:
     def __init__(self, real):
         self.objects = defaultdict(list)

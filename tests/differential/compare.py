@@ -51,7 +51,18 @@ def _explained(case, upstream, folder):
                 continue
             answers |= _explain(upstream, folder, pod["metadata"]["name"], [cycle.live])
         problem = _explanation_problem(cycle, answers[key_of(pod)])
+        if problem and cycle.error and cycle.error in _messages_by_node(upstream, folder, pod):
+            problem = None  # kube-scheduler filters nodes side by side, and reports whichever error comes first.
         yield "explain", pod, cycle, problem or (simulation and _allocation_problem(cycle, simulation, key_of(pod)))
+
+
+def _messages_by_node(upstream, folder, document):
+    simulation = _load(upstream, folder, "one-probe", [document])
+    simulation.show_desired_state()
+    engine, pods = simulation.engine, [pod for pod in simulation.unplaced if pod.key == key_of(document)]
+    if not any(engine.decide(pod).failure for pod in pods):
+        return set()
+    return {engine.decide(pod, among=[node.name]).message for pod in pods for node in engine.nodes()}
 
 
 def _allocation_problem(cycle, simulation, key):
