@@ -373,6 +373,16 @@ def test_a_deployment_tries_again_when_a_deletion_frees_the_quota_on_replica_set
     check(berth.plan(simulate(*cluster, deployment("web"), delete=["deployment/old"])), None)
 
 
+@pytest.mark.parametrize(("max_unavailable", "want"), [(1, None), ("100%", "Insufficient cpu")])
+def test_a_daemonset_that_tolerates_no_node_any_more_stops_its_pods_unless_its_limit_is_a_share(max_unavailable, want):
+    tolerant = {"tolerations": [{"key": "k", "operator": "Exists"}]}
+    strategy = {"updateStrategy": {"rollingUpdate": {"maxUnavailable": max_unavailable}}}
+    tainted = served(node("a", taints=[{"key": "k", "effect": "NoSchedule"}]))
+    live = owned(workload("DaemonSet", "agent", cpu=3, **tolerant), "a", cpu=3, **tolerant)
+    edited = workload("DaemonSet", "agent", cpu=3, fields=strategy, tolerations=[{"key": "other"}])
+    check(berth.plan(simulate(tainted, *live, edited, deployment("web", cpu=3, **tolerant))), want)
+
+
 def test_a_drain_takes_a_selector():
     assert berth.plan(simulate(A, B, C, *running("web", "a")), drain=["kubernetes.io/hostname in (a,b)"]).drained == (
         "a",

@@ -66,6 +66,9 @@ class DaemonSetController(Controller):
         limits = obj.spec.update_strategy.rolling_update
         self._surge = scaled(limits.max_surge, len(wanted))
         self._unavailable = scaled(limits.max_unavailable, len(wanted)) or int(not self._surge)
+        if not (wanted or self._surge or scaled(limits.max_unavailable, 0)):
+            # A percentage of no nodes allows nothing, so a Ready pod stays on a node that only keeps what it has.
+            self._old = {key for key in self._old if not is_ready(pods.active[key])}
         self._refused_on: dict[str, RefusedPod] = {}
 
     def node_changed(self, name: str) -> None:
