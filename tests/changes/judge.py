@@ -97,7 +97,9 @@ class _EndState:
         running = sum(map(self._is_running, pods))
         on_delete = spec.get("updateStrategy", {}).get("type") == "OnDelete"
         if kind == "Deployment":
-            updated = status.get("updatedReplicas", 0)
+            # The status is that of the old template if the new ReplicaSet could not be created.
+            is_current = status.get("observedGeneration") == live["metadata"]["generation"]
+            updated = status.get("updatedReplicas", 0) if is_current else 0
         elif kind == "StatefulSet" and not on_delete:
             partition = spec["updateStrategy"].get("rollingUpdate", {}).get("partition", 0)
             updated = sum(
