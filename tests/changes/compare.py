@@ -13,13 +13,22 @@ from berth.whatif.outage import Outage
 from berth.whatif.plan import carried_out
 from tests.changes.activity import holds, is_active
 from tests.changes.change import HELM, Observation, as_list
-from tests.changes.judge import lost_node_evicted_a_new_pod, overshot_a_quota, ready_pods, victim_was_a_tie, why_stuck
+from tests.changes.judge import (
+    drain_stopped_at_a_lost_node,
+    lost_node_evicted_a_new_pod,
+    overshot_a_quota,
+    ready_pods,
+    victim_was_a_tie,
+    why_stuck,
+)
 from tests.changes.run import Run
 
 _CASE_SECONDS = 800
 """Some real clusters never settle, as when a ReplicaSet's pods name a node that evicts them."""
 _SEEDS = 40
 """Berth's pods must equal the real ones with at least one of this many seeds, since real ties are broken at random."""
+_NOT_COMPARED = victim_was_a_tie, lost_node_evicted_a_new_pod, drain_stopped_at_a_lost_node, overshot_a_quota
+"""After any of these, only the verdict is compared, and not the pods."""
 
 
 class Result(enum.StrEnum):
@@ -103,7 +112,7 @@ def _compare_with_berth(folder, real, really_stuck):
             Result.AGREES,
             details,
         )  # Helm stops at a refused object. Berth goes on, to report all that is wrong.
-    if victim_was_a_tie(real) or lost_node_evicted_a_new_pod(real) or overshot_a_quota(real):
+    if any(has_happened(real) for has_happened in _NOT_COMPARED):
         return Result.AGREES, details
     running = (pod for pod in real.after if pod["kind"] == "Pod" and is_active(pod) and holds(pod, "Ready"))
     really_ready, seen = ready_pods((pod["metadata"]["labels"] for pod in running), real.before), []

@@ -66,6 +66,13 @@ def lost_node_evicted_a_new_pod(real):
     return any(pod["spec"].get("nodeName") in down and pod["metadata"]["uid"] not in earlier for pod in real.disrupted)
 
 
+def drain_stopped_at_a_lost_node(real):
+    """Whether kubectl waited on an unreachable node, and so never came to the next. Berth goes on to that one."""
+    down = {node["metadata"]["name"] for node in real.after if node["kind"] == "Node" and is_down(node)}
+    has_stopped = any(error.startswith("kubectl drain did not finish") for error in real.errors)
+    return has_stopped and not down.isdisjoint(real.change.drain[:-1])
+
+
 def overshot_a_quota(real):
     """Whether more pods were admitted than a quota allows. Its controller can overwrite the count of admission."""
     before = {quota["metadata"]["uid"]: quota["status"] for quota in real.before if quota["kind"] == "ResourceQuota"}
