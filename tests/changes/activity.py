@@ -17,6 +17,8 @@ class Activity:
         self._ticks = ticks
         self.disrupted = {}
         """The pods that got a DisruptionTarget condition, by UID."""
+        self.last_rejected = {}
+        """For each owner, when the pod that a kubelet last rejected was created."""
         self.touch()
 
     def touch(self):
@@ -35,6 +37,7 @@ class Activity:
             # A ReplicaSet replaces a rejected pod for ever, which is not progress.
             if new and old and phase(new) == "Failed" != phase(old):
                 self.rejections[owner_uid(new)] += 1
+                self.last_rejected[owner_uid(new)] = new["metadata"]["creationTimestamp"]
         elif _progress(old) != _progress(new):
             self.touch()
 
@@ -127,7 +130,10 @@ def _awaited_by(pod, node, activity):
     if is_down(node):
         return None
     unseen = phase(pod) == "Pending" and "containerStatuses" not in pod["status"]
-    return "its kubelet" if is_terminating(pod) or (unseen and activity.rejections[owner_uid(pod)] < 2) else None
+    # A pod that is older than a rejected one was admitted, and has yet to start.
+    owner, created = owner_uid(pod), pod["metadata"]["creationTimestamp"]
+    may_start = activity.rejections[owner] < 2 or created < activity.last_rejected[owner]
+    return "its kubelet" if is_terminating(pod) or (unseen and may_start) else None
 
 
 def _evicts(taint, pod):
