@@ -60,12 +60,12 @@ class Search:
             has_lower |= cluster.pod_index.count_holders(("priority", priority)).per_node[slots] > 0
         self.reasons["Preemption is not helpful for scheduling"] = len(cluster.nodes) - len(slots)
         self.reasons["No preemption victims found for incoming pod"] = len(slots) - int(np.count_nonzero(has_lower))
-        self._results = np.full(cluster.nodes.size, None, object)
+        self._results = np.empty(cluster.nodes.size, object)
         """By slot, the result of the node's dry run, if it needed one."""
         self._slots = slots[has_lower]
         self._harm = np.zeros((len(self._slots), 4), np.int64)
         """What `harm` gives for each of the slots. A node that is no candidate has no victims."""
-        self._started = np.full(len(self._slots), "", object)
+        self._started = np.empty(len(self._slots), object)
         """The start time of each candidate's most important victim."""
         self._by_dry_run = np.zeros(len(self._slots), np.bool_)
         self._cannot_fit = np.zeros(len(self._slots), np.bool_)
@@ -117,12 +117,13 @@ class Search:
             if filtering.pod_filters:
                 affected = self._effect.nodes[slots]
                 by_dry_run[affected] |= lower.any_pod(slots[affected], filtering.concerns, self._effect.key)
-            spare = filtering.spare[:, slots] + lower.totals[:, slots]
+            spare = filtering.spare.take(slots, axis=1) + lower.totals.take(slots, axis=1)
             fits = (spare >= 0).all(axis=0) & ~filtering.rejected_by_others()[slots]
             self._cannot_fit[batch] = ~fits & ~by_dry_run
             fits &= ~by_dry_run
-            self._victims.select(slots[fits], spare[:, fits])
-            harms[fits], started[fits] = self._victims.harm[slots[fits]], self._victims.started[slots[fits]]
+            fitting, victims = slots[fits], self._victims
+            victims.select(fitting, spare.compress(fits, axis=1))
+            harms[fits], started[fits] = victims.harm.take(fitting, axis=0), victims.started[fitting]
         if by_dry_run.any():
             slots = slots[by_dry_run]
             runs = self._dry_runs_on(slots)

@@ -207,7 +207,8 @@ class Victims:
     def select(self, slots: Indices, spare: Ints) -> None:
         """Select victims. `spare` has what each node would have left with the preemptor and no lower pod: 0 or more."""
         lower = self._lower
-        stale = (self._row_versions[slots] != lower.row_versions[slots]) | (self._spare[:, slots] != spare).any(axis=0)
+        stale = self._row_versions[slots] != lower.row_versions[slots]
+        stale |= (self._spare.take(slots, axis=1) != spare).any(axis=0)
         if not stale.any():
             return
         slots, spare = slots[stale], spare[:, stale]
