@@ -2,6 +2,7 @@
 
 import copy
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -214,7 +215,9 @@ def upgrade_for_real(real, upgrade, cpu):
         command = [program("kubectl"), "--kubeconfig", real.plane.kubeconfig, "drain", name]
         with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as drain:
             try:
-                wait_until(lambda log=log: drain.poll() is not None or is_held_for_ever(real, log))
+                # In an upgrade that finishes, a pod may be unschedulable until the scheduler has seen a new node.
+                is_held = partial(is_held_for_ever, real, name, log) if upgrade.stalls_at else lambda: False
+                wait_until(lambda is_held=is_held: drain.poll() is not None or is_held())
                 if drain.poll() is None:
                     return name
                 assert drain.returncode == 0, log.read_text()
@@ -224,8 +227,11 @@ def upgrade_for_real(real, upgrade, cpu):
     return None
 
 
-def is_held_for_ever(real, log):
-    return "disruption budget" in log.read_text() and any(map(rejection, real.pods("web")))
+def is_held_for_ever(real, name, log):
+    """The log may tell of a refusal that has passed, so the node must still have a pod to evict."""
+    pods = real.pods("web")
+    has_a_pod = any(document["spec"].get("nodeName") == name for document in pods)
+    return has_a_pod and any(map(rejection, pods)) and "disruption budget" in log.read_text()
 
 
 def test_a_pool_upgrade_strands_no_pod_and_the_one_said_to_stall_stalls_there(real):
