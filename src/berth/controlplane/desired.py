@@ -141,16 +141,20 @@ class DesiredState:
         """Return the pods of a CronJob's next run if its Job would be refused, unless a Job of its own still runs."""
         plane, run = self.plane, self._next_run(cron_job)
         reason = None if cron_job.spec.suspend else plane.api.refusal(run.obj)
-        jobs = plane.store.all(Job, cron_job.namespace) if reason else ()
-        own = (WorkloadRef.of(job) for job in jobs if owner_of(job) == WorkloadRef.of(cron_job))
-        if not reason or any(plane.controllers.controller(job).progress().replicas for job in own):
+        if not reason or self._has_active_job(cron_job):
             return 0, iter(())
 
         def refused(pod: Pod) -> RefusedPod:
-            metadata = replace(pod.metadata, owner_references=run.obj.metadata.owner_references)  # There is no Job.
+            # The Job never exists, so the CronJob stands in as the pod's owner.
+            metadata = replace(pod.metadata, owner_references=run.obj.metadata.owner_references)
             return RefusedPod(replace(pod, metadata=metadata), f"its next Job cannot be created: {reason}")
 
         return run.progress().missing, map(refused, map(pod_of, run.next_pods()))
+
+    def _has_active_job(self, cron_job: CronJob) -> bool:
+        jobs = self.plane.store.all(Job, cron_job.namespace)
+        own = (WorkloadRef.of(job) for job in jobs if owner_of(job) == WorkloadRef.of(cron_job))
+        return any(self.plane.controllers.controller(job).progress().replicas for job in own)
 
     def _settle(self) -> None:
         api, version = self.plane.api, -1

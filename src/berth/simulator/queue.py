@@ -103,7 +103,8 @@ class SchedulingQueue:
     def record(self, pod: Pod, decision: Decision, signature: Hashable = None) -> None:
         """Note the outcome of an attempt. A failure stands for all the pods that failed with the same `signature`."""
         earlier = self._entries.get(pod.key)
-        if earlier and earlier.decision and earlier.decision.victims:  # It preempted them, and still did not fit.
+        # An earlier attempt may have preempted pods and still failed. They remain this pod's victims.
+        if earlier and earlier.decision and earlier.decision.victims:
             decision = replace(decision, victims=earlier.decision.victims + decision.victims)
         position = earlier.position if decision.failure and earlier and earlier.decision else next(self._counter)
         group = None

@@ -62,8 +62,9 @@ class Denials:
         if failure := self._failures.get(name):
             return failure.last_transition_time
         workload = self._live.plane.store.workload(name)
-        is_waiting = workload and name.kind != "CronJob" and not self._has_pods(name)
-        return workload.metadata.creation_timestamp if workload and is_waiting else None
+        if workload is None or name.kind == "CronJob" or self._has_pods(name):
+            return None
+        return workload.metadata.creation_timestamp
 
     def _find(self, name: WorkloadRef) -> Denial | None:
         workload, failure = self._live.plane.store.workload(name), self._failures.get(name)

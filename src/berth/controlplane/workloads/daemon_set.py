@@ -67,7 +67,7 @@ class DaemonSetController(Controller):
         self._surge = scaled(limits.max_surge, len(wanted))
         self._unavailable = scaled(limits.max_unavailable, len(wanted)) or int(not self._surge)
         if not (wanted or self._surge or scaled(limits.max_unavailable, 0)):
-            # A percentage of no nodes allows nothing, so a Ready pod stays on a node that only keeps what it has.
+            # With no node to run on, a percentage comes to 0, so the controller replaces no Ready pod.
             self._old = {key for key in self._old if not is_ready(pods.active[key])}
         self._refused_on: dict[str, RefusedPod] = {}
 
