@@ -61,20 +61,19 @@ def victim_was_a_tie(real):
 
 def lost_node_evicted_a_new_pod(real):
     """Whether a pod was bound to an unreachable node and then evicted. Berth reports that pod, and goes no further."""
-    down = {node["metadata"]["name"] for node in real.after if node["kind"] == "Node" and is_down(node)}
+    down = _down_nodes(real)
     earlier = {document["metadata"]["uid"] for document in real.before}
     return any(pod["spec"].get("nodeName") in down and pod["metadata"]["uid"] not in earlier for pod in real.disrupted)
 
 
 def drain_stopped_at_a_lost_node(real):
     """Whether kubectl waited on an unreachable node, and so never came to the next. Berth goes on to that one."""
-    down = {node["metadata"]["name"] for node in real.after if node["kind"] == "Node" and is_down(node)}
     has_stopped = any(error.startswith("kubectl drain did not finish") for error in real.errors)
-    return has_stopped and not down.isdisjoint(real.change.drain[:-1])
+    return has_stopped and not _down_nodes(real).isdisjoint(real.change.drain[:-1])
 
 
 def overshot_a_quota(real):
-    """Whether more pods were admitted than a quota allows. Its controller can overwrite the count of admission."""
+    """Whether more pods were admitted than a quota allows. That can happen while its controller recounts."""
     before = {quota["metadata"]["uid"]: quota["status"] for quota in real.before if quota["kind"] == "ResourceQuota"}
     pairs = ((before[uid], quota["status"]) for quota in real.after if (uid := quota["metadata"]["uid"]) in before)
     return any(
@@ -84,6 +83,10 @@ def overshot_a_quota(real):
     )
 
 
+def _down_nodes(real):
+    return {node["metadata"]["name"] for node in real.after if node["kind"] == "Node" and is_down(node)}
+
+
 class _EndState:
     def __init__(self, real):
         self.objects = defaultdict(list)
@@ -91,7 +94,7 @@ class _EndState:
             self.objects[document["kind"]].append(document)
         self._real = real
         self._pods_before = [pod for pod in real.before if pod["kind"] == "Pod" and is_active(pod)]
-        self._down = {node["metadata"]["name"] for node in self.objects["Node"] if is_down(node)}
+        self._down = _down_nodes(real)
         self._ran_before = {pod["metadata"]["uid"] for pod in self._pods_before if phase(pod) == "Running"}
 
     def why_incomplete(self, manifest):
